@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from labkit import blame, compare, host
-from labkit.state import synchronize
+from labkit.core.devices import synchronize
 from labkit.units import format_ratio, format_seconds, text_table
 
 #: (batch, tokens, width): from steps that are all Python to steps that are mostly matrix products.

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from labkit import host, xray
 from labkit.layers import ceilings
-from labkit.state import synchronize
+from labkit.core.devices import synchronize
 from labkit.units import format_seconds, text_table
 
 Call = tuple[Any, ...]  # a function, and then its arguments

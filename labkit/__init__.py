@@ -5,6 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from labkit import moved
+
 if TYPE_CHECKING:
     from labkit.graphs import autograd_graph, compiled_graph, jit_graph
     from labkit.inplace import advise, blame
@@ -44,6 +46,8 @@ _HOMES = {
     "sweep": "timing",
     "xray": "layers",
 }
+
+moved.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -117,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser.add_argument
 
-    device_help = "cpu, cuda, cuda:1 or mps (default: LABKIT_DEVICE, else the best present)"
+    device_help = "cpu, cuda, cuda:1 or mps (default: LABKIT_DEVICE, else CUDA if present, else the CPU)"
 
     add = command("lab", _lab, "copy the course to a work folder and open it in JupyterLab")
     add("folder", nargs="?", type=_path, default="course", metavar="DIR", help="default: ./course")

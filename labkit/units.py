@@ -37,6 +37,11 @@ def format_ratio(ratio: float) -> str:
     return f"{ratio:.2f}×" if 0.1 <= ratio < 10 else f"{three_digits(ratio)}×"
 
 
+def format_share(share: float) -> str:
+    """A fraction as a percentage with two significant digits, so that a small error does not read as 0%."""
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:,.0%}"
+
+
 def plural(count: int, noun: str, many: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else many or noun + 's'}"
 
@@ -46,3 +51,13 @@ def text_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def first_line(error: BaseException) -> str:
+    """Without a full stop, so that it fits into a sentence."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def listed(words: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -10,15 +10,15 @@ import labkit
 from labkit.machine.processes import run_python
 
 PACKAGE = Path(labkit.__file__).parent
-FLOORS = [
-    "units files source state trees machine internals",
-    "timing memory graphs inplace",
-    "layers workloads reproduce",
+LEVELS = [
+    "units files moved core machine internals",
+    "timing memory layers graphs inplace",
+    "workloads reproduce",
     "views",
     "course",
     "cli publish __main__ __init__",
 ]
-FLOOR = {room: number for number, rooms in enumerate(FLOORS) for room in rooms.split()}
+LEVEL = {room: number for number, rooms in enumerate(LEVELS) for room in rooms.split()}
 FILES = {str(path.relative_to(PACKAGE)): path for path in sorted(PACKAGE.rglob("*.py"))}
 
 
@@ -43,7 +43,7 @@ def test_no_room_imports_from_above():
         (name, imported)
         for name, path in FILES.items()
         for imported in imports(path)
-        if imported.startswith("labkit.") and FLOOR.get(imported.split(".")[1], 5) > FLOOR[room_of(path)]
+        if imported.startswith("labkit.") and LEVEL.get(imported.split(".")[1], 5) > LEVEL[room_of(path)]
     ]
     assert upwards == []
 
@@ -60,11 +60,11 @@ def test_private_torch_names_stay_in_internals():
     assert found == []
 
 
-def test_the_lower_floors_need_no_jupyter_and_importing_changes_nothing():
+def test_the_lower_levels_need_no_jupyter_and_importing_changes_nothing():
     lower = [
         "labkit." + ".".join(Path(name).with_suffix("").parts).removesuffix(".__init__")
         for name, path in FILES.items()
-        if FLOOR[room_of(path)] <= 2
+        if LEVEL[room_of(path)] <= 2
     ]
     code = """
 import gc, importlib, sys, torch

@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from labkit.core.frames import is_library, locate
 from labkit.course.output import show
-from labkit.source import is_library, locate
 from labkit.views.base import render
 
 

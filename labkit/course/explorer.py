@@ -9,10 +9,10 @@ from typing import Any
 
 import ipywidgets
 
+from labkit.core.interrupts import stop_requested
 from labkit.course.errors import error_html
 from labkit.course.output import WidgetWithCopy
 from labkit.course.stopping import noticing_stop
-from labkit.timing.interrupts import stop_requested
 from labkit.views import html
 from labkit.views.base import render
 

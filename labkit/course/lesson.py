@@ -11,11 +11,11 @@ import psutil
 import torch
 from IPython.core.getipython import get_ipython
 
+from labkit.core.devices import about, accelerators_in_use, free_memory
 from labkit.course import progress, stopping
 from labkit.course.output import note, on_colab, show
 from labkit.course.syllabus import LAYERS, LESSONS, Lesson
 from labkit.machine import Host, host
-from labkit.machine.limits import free_memory
 from labkit.units import format_bytes
 from labkit.views.base import render
 
@@ -57,8 +57,8 @@ def _release_memory() -> None:
     if shell := get_ipython():
         shell.displayhook.flush()  # `Out` keeps every result that a cell has shown
     gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
+    for device in accelerators_in_use():
+        about(device).release_cached_memory()
     # glibc keeps freed blocks for reuse, and a container counts them as used.
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

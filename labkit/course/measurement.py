@@ -15,15 +15,14 @@ from typing import Any
 
 import torch
 
+from labkit.core.interrupts import stop_requested
 from labkit.course.output import note
 from labkit.course.prediction import STOPPED, Measurement, Outcome, Prediction, asked
 from labkit.layers import XRay, ceilings
 from labkit.layers.result import ABOVE_THE_ROOF
-from labkit.machine.load import cores_left, read_load
+from labkit.machine.load import ENOUGH_CORES, cores_left, read_load
 from labkit.timing import Comparison, Sweep, scaled
-from labkit.timing.interrupts import stop_requested
 
-ENOUGH_CORES = 0.75  # of the threads in use. With less left over by other programs, a timing is disturbed
 MOST_TRIES = 3
 MOST_RETRY_S = 10  # after this long, a second try is the last
 LONGER, LONGEST = 3, 27

@@ -7,12 +7,14 @@ from typing import Any
 
 import torch
 
+from labkit.core.call import Call
+from labkit.core.interrupts import guarded
+from labkit.core.reach import modules_of
+from labkit.core.trees import device_of
 from labkit.course.output import note
 from labkit.internals.compiler import toolchain_errors
 from labkit.machine import Feature, host
-from labkit.machine.features import first_line
-from labkit.state import modules_of
-from labkit.trees import clone_tree, device_of
+from labkit.units import first_line
 
 
 def _left_out(what: str, why: str) -> None:
@@ -34,6 +36,7 @@ def has_gpu(what: str) -> bool:
     return found
 
 
+@guarded
 def compiled(fn: Callable[..., Any], *args: Any, **options: Any) -> Callable[..., Any] | None:
     """`torch.compile(fn, **options)`, called once on a copy of `args`. None and a note if it cannot be."""
     what = "the compiled variant"
@@ -41,7 +44,7 @@ def compiled(fn: Callable[..., Any], *args: Any, **options: Any) -> Callable[...
         return None
     fast = torch.compile(fn, **options)
     try:
-        fast(*clone_tree(args))
+        Call(fast, args).copy().run()
     except toolchain_errors() as error:
         _left_out(what, f"The compiler failed: {first_line(error)}.")
         return None

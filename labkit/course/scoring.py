@@ -17,10 +17,10 @@ from typing import Any, Literal
 
 import torch
 
+from labkit.core.agreement import difference
+from labkit.core.settings import preserved_state
 from labkit.course import progress
 from labkit.course.output import show
-from labkit.state import preserved_state
-from labkit.timing.agreement import difference
 from labkit.units import plural
 from labkit.views.base import render
 

@@ -17,9 +17,9 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType, TracebackType
 from typing import Any
 
+from labkit.core.interrupts import stop_requested
 from labkit.course.errors import error_html
 from labkit.course.output import note, show
-from labkit.timing.interrupts import stop_requested
 
 
 @contextmanager

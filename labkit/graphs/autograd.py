@@ -1,5 +1,6 @@
 """`autograd_graph`: the backward nodes behind a tensor, and the tensors that they keep alive."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from labkit.core.frames import Location, user_frame
+from labkit.core.results import Result, TooLarge
+from labkit.core.trees import describe, tensor_bytes, tensors_in
+from labkit.graphs.attribution import folded_name, modules_of_nodes
 from labkit.graphs.dag import frames_in, innermost
 from labkit.internals import nodes as internals
 from labkit.internals.tensors import storage_key, version
-from labkit.source import Location, user_frame
-from labkit.trees import describe, tensor_bytes, tensors_in
 from labkit.units import format_bytes, plural, text_table
+
+MOST_NODES = 500_000
+LISTED_NODES = 60  # a larger graph prints as a summary
+_ROWS, _INPUTS = 12, 8
 
 _STATES = {
     "freed": "freed by backward()",
@@ -56,6 +63,7 @@ class BackwardNode:
     """`inputs` are the positions of the nodes that this one passes gradients to.
 
     `leaf` names the tensor that an AccumulateGrad fills. `location` is known under `detect_anomaly`.
+    `module` is inferred from the names of the weights around the node.
     """
 
     name: str
@@ -63,10 +71,21 @@ class BackwardNode:
     saved: tuple[SavedTensor, ...] = ()
     leaf: str | None = None
     location: Location | None = None
+    module: str = ""
+
+
+@dataclass(frozen=True)
+class Group:
+    """The nodes of one module and its repeats, as in "layers.*.mlp", or else those of one kind."""
+
+    name: str
+    nodes: int
+    activation_bytes: int
+    weight_bytes: int
 
 
 @dataclass(frozen=True, repr=False)
-class AutogradGraph:
+class AutogradGraph(Result):
     """A snapshot that holds no tensor. `nodes` are in the order of the forward pass."""
 
     nodes: tuple[BackwardNode, ...]
@@ -94,24 +113,60 @@ class AutogradGraph:
     def summary(self) -> str:
         kept = sum(tensor.state != "freed" for tensor in self.saved)
         text = f"{plural(len(self.nodes), 'node')}, {plural(kept, 'saved tensor')}"
-        text += f" holding {format_bytes(self.saved_bytes)}" if kept else ""
+        text += f" holding {format_bytes(self.activation_bytes)} of activations" if kept else ""
+        if weights := self.saved_bytes - self.activation_bytes:
+            text += f" and {format_bytes(weights)} of weights and other leaves"
         return f"{text}, {len(self.stale)} stale" if self.stale else text
 
     @property
-    def text(self) -> str:
+    def by_module(self) -> tuple[Group, ...]:
+        """Most activation bytes first."""
+        members: defaultdict[str, list[BackwardNode]] = defaultdict(list)
+        for node in self.nodes:
+            members[folded_name(node.module) or node.name].append(node)
+        groups = []
+        for name, nodes in members.items():
+            held = [
+                sum(t.held_bytes for n in nodes for t in n.saved if t.leaf == leaf) for leaf in (False, True)
+            ]
+            groups.append(Group(name, len(nodes), *held))
+        return tuple(sorted(groups, key=lambda group: (-group.activation_bytes, -group.weight_bytes)))
+
+    def table(self, most: int | None = None) -> str:
+        """A row for each node, or for the first `most` of them."""
         rows = []
-        for number, node in enumerate(self.nodes):
-            head = [number, f"{node.name} {node.leaf or ''}", ", ".join(map(str, node.inputs))]
+        for number, node in enumerate(self.nodes[:most]):
+            inputs = ", ".join(map(str, node.inputs[:_INPUTS]))
+            inputs += f" and {len(node.inputs) - _INPUTS:,} more" * (len(node.inputs) > _INPUTS)
+            head = [number, f"{node.name} {node.leaf or ''}", inputs]
             saved = [
                 [f"{t.name} {t.description}", format_bytes(t.bytes) if t.description else "", t.status]
-                for t in node.saved
+                for t in node.saved[:most]
             ]
             for position, cells in enumerate(saved or [["", "", ""]]):
                 rows.append([*(head if position == 0 else ["", "", ""]), *cells])
         return text_table(["#", "node", "gradient to", "saves", "size", "state"], rows)
 
+    @property
+    def text(self) -> str:
+        return self.table()
+
+    def _overview(self) -> list[str]:
+        groups = self.by_module
+        rows = [
+            [g.name, f"{g.nodes:,}", format_bytes(g.activation_bytes), format_bytes(g.weight_bytes)]
+            for g in groups[:_ROWS]
+        ]
+        return [
+            *(f"  {t.node} saves {t.name} {t.description}, {t.status}" for t in self.stale[:_ROWS]),
+            text_table(["module or kind of node", "nodes", "activations", "weights"], rows),
+            f"{len(groups) - _ROWS:,} smaller groups are in .by_module. " * (len(groups) > _ROWS)
+            + "Every node is in .text.",
+        ]
+
     def __repr__(self) -> str:
-        return "\n".join([f"Autograd graph: {self.summary}", *self.notes, self.text])
+        body = [self.table(LISTED_NODES)] if len(self.nodes) <= LISTED_NODES else self._overview()
+        return "\n".join([f"Autograd graph: {self.summary}", *self.notes, *body])
 
 
 def autograd_graph(tensor: Any, *, names: nn.Module | Mapping[str, Any] | None = None) -> AutogradGraph:
@@ -121,11 +176,14 @@ def autograd_graph(tensor: Any, *, names: nn.Module | Mapping[str, Any] | None =
     names to tensors and modules. Looking changes nothing. A tensor with no graph raises a `ValueError`
     that says why it has none.
     """
-    order = _forward_order(_roots(tensor))
+    order = internals.nodes_behind(_roots(tensor))
+    if len(order) > MOST_NODES:
+        raise TooLarge("autograd_graph", f"{MOST_NODES:,} nodes")
     position = {node: index for index, node in enumerate(order)}
-    leaves = {node: node.variable for node in order if node.name().endswith("AccumulateGrad")}
+    leaves = {node: node.variable for node in order if internals.is_accumulator(node)}
     labels = _labels(names)
     leaf_storages = {storage_key(leaf) for leaf in leaves.values()}
+    modules = modules_of_nodes(order, {node: labels.get(id(leaf), "") for node, leaf in leaves.items()})
     counted: set[int] = set()
     nodes = []
     for node in order:
@@ -134,7 +192,7 @@ def autograd_graph(tensor: Any, *, names: nn.Module | Mapping[str, Any] | None =
         saved = tuple(_saved(name, slot, counted, leaf_storages) for slot in internals.slots(node))
         leaf = leaves.get(node)
         label = None if leaf is None else f"{labels.get(id(leaf), 'leaf')} {describe(leaf)}"
-        nodes.append(BackwardNode(name, inputs, saved, label, _location(node)))
+        nodes.append(BackwardNode(name, inputs, saved, label, _location(node), modules[node]))
     hidden = sorted({nodes[position[node]].name for node in order if internals.hides_its_slots(node)})
     return AutogradGraph(tuple(nodes), _notes(nodes, hidden))
 
@@ -167,36 +225,26 @@ def _why_no_graph(tensor: Tensor) -> str:
     )
 
 
-def _forward_order(roots: list[Any]) -> list[Any]:
-    """Each node after those that it passes gradients to. No recursion: graphs can be very deep."""
-    order: list[Any] = []
-    entered: set[Any] = set()
-    pending = [(root, False) for root in reversed(roots)]
-    while pending:
-        node, inputs_done = pending.pop()
-        if inputs_done:
-            order.append(node)
-        elif node not in entered:
-            entered.add(node)
-            pending.append((node, True))
-            pending += [(source, False) for source, _ in reversed(node.next_functions) if source is not None]
-    return order
-
-
 def _labels(names: nn.Module | Mapping[str, Any] | None) -> dict[int, str]:
     if isinstance(names, nn.Module):
         return {id(parameter): name for name, parameter in names.named_parameters()}
     if names is None:
         caller = user_frame()
+        # Reading a function's locals would keep its variables alive for longer, so only globals are used.
         names = {k: v for k, v in (caller.f_globals if caller else {}).items() if not k.startswith("_")}
     labels: dict[int, str] = {}
-    for name, value in names.items():
+    # A module may also be known by a name of its own. Its path in the whole model says more.
+    for name, value in sorted(names.items(), key=lambda item: -_size(item[1])):
         if isinstance(value, nn.Module):
             for path, parameter in value.named_parameters(name):
                 labels.setdefault(id(parameter), path)
         elif isinstance(value, Tensor):
             labels[id(value)] = name
     return labels
+
+
+def _size(value: Any) -> int:
+    return sum(1 for _ in value.modules()) if isinstance(value, nn.Module) else 0
 
 
 def _saved(node: str, slot: internals.Slot, counted: set[int], leaf_storages: set[int]) -> SavedTensor:

@@ -1,30 +1,15 @@
-"""Calling the user's function several times without leaving a mark on what they own."""
+"""Calling the user's function several times, to warm a compiler up."""
 
 import contextlib
 import io
 from collections.abc import Iterator
-from typing import Any
 
-import torch
-
-from labkit.state import preserved_modules, preserved_state, reachable
-from labkit.trees import tensors_in
+from labkit.core.call import Call
+from labkit.core.repeats import Repeats, repeating
 
 
 @contextlib.contextmanager
-def undone(fn: Any, args: tuple[Any, ...]) -> Iterator[None]:
-    """Put back the RNG and the modules' state afterwards, and drop what the warm-up calls print."""
-    with preserved_state(), preserved_modules(fn, *args), contextlib.redirect_stdout(io.StringIO()):
-        yield
-
-
-def differentiable(result: Any) -> list[torch.Tensor]:
-    return [tensor for tensor in tensors_in(result) if tensor.grad_fn is not None]
-
-
-def run_backward(outputs: list[torch.Tensor], fn: Any, args: tuple[Any, ...]) -> None:
-    """Differentiate with respect to arguments and parameters, without writing to any `.grad`."""
-    wanted = [obj for obj in reachable(fn, *args) if isinstance(obj, torch.Tensor) and obj.requires_grad]
-    if outputs and wanted:
-        ones = [torch.ones_like(output) for output in outputs]
-        torch.autograd.grad(outputs, wanted, ones, allow_unused=True)
+def repeating_quietly(call: Call, *others: Call) -> Iterator[Repeats]:
+    """Drops what the calls print, since it would come several times."""
+    with repeating(call, *others) as repeats, contextlib.redirect_stdout(io.StringIO()):
+        yield repeats

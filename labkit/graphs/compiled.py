@@ -1,23 +1,31 @@
 """`compiled_graph`: what `torch.compile` captures, where it gives up, and the kernels it writes."""
 
+import functools
 import re
-import sys
 import types
 import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from labkit.graphs import dynamo_text
-from labkit.graphs.calls import differentiable, run_backward, undone
+from labkit.core.call import Call, require_callable
+from labkit.core.frames import Location, is_labkit, locate, user_location
+from labkit.core.gradients import differentiable, run_backward
+from labkit.core.interrupts import guarded
+from labkit.core.repeats import Repeats, at_most, discovering
+from labkit.core.results import Result
+from labkit.core.trees import describe, device_of
+from labkit.graphs import compiler_logs
+from labkit.graphs.calls import repeating_quietly
+from labkit.graphs.compiler_logs import GeneratedKernel, GraphBreak, Guard, Recompile
 from labkit.graphs.dag import Kind, Node, frames_in, innermost
-from labkit.graphs.dynamo_text import GraphBreak, Guard, Kernel, Recompile
 from labkit.internals import dynamo
-from labkit.source import Location, callable_name, locate, require_callable, user_location
-from labkit.trees import clone_tree, describe
+from labkit.machine.features import probe_compile
 from labkit.units import plural
+
+MOST_OPERATORS = 10_000  # Dynamo unrolls every loop, and takes some 50 KB and 2 ms for each operator
 
 
 class CannotCompile(RuntimeError):
@@ -43,7 +51,7 @@ class CapturedGraph:
 
 
 @dataclass(frozen=True, repr=False)
-class CompiledGraph:
+class CompiledGraph(Result):
     """`output_code` has Inductor's whole Python modules, which hold the `kernels` and call them."""
 
     name: str
@@ -52,7 +60,7 @@ class CompiledGraph:
     breaks: tuple[GraphBreak, ...]
     guards: tuple[Guard, ...]
     recompiles: tuple[Recompile, ...]
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[GeneratedKernel, ...]
     library_calls: tuple[str, ...]
     output_code: tuple[str, ...]
     notes: tuple[str, ...] = ()
@@ -79,6 +87,7 @@ class CompiledGraph:
         return "\n".join(lines)
 
 
+@guarded
 def compiled_graph(
     fn: Callable[..., Any],
     *args: Any,
@@ -86,25 +95,45 @@ def compiled_graph(
     backend: str = "inductor",
     dynamic: bool | None = None,
     backward: bool = False,
+    **kwargs: Any,
 ) -> CompiledGraph:
     """Compile `fn` afresh, call it on copies of `args`, and report what the compiler did.
 
     `then` holds further argument tuples to call it with, which may cause recompiles. `backend="eager"`
     captures graphs without building kernels, and is much quicker. `backward=True` adds the kernels of the
-    backward pass. `dynamic` is passed to `torch.compile`.
+    backward pass. `dynamic` is passed to `torch.compile`. Other keywords go to every call of `fn`.
 
     Each call runs twice, first eagerly. Whatever else has been compiled, `fn` included, is left as it was.
     """
     require_callable(fn, "compiled_graph")
-    calls = [args, *_argument_tuples(then)]
-    recorder = _Recorder(dynamo.find_backend(backend))
-    fn = dynamo.uncompiled(fn)
-    name = callable_name(fn)
-    everything = tuple(argument for call in calls for argument in call)
-    with undone(fn, everything), torch.compiler.set_stance("force_eager"):
-        codes = _code_run_by(fn, calls)
+    compile_graph, fn = dynamo.find_backend(backend), dynamo.uncompiled(fn)
+    calls = [Call(fn, given, kwargs) for given in (args, *_argument_tuples(then))]
+    with repeating_quietly(*calls) as repeats:
+        codes = _code_run_by(repeats, calls)
+        attempt = functools.partial(_compile, repeats, calls, codes, backend, dynamic, backward)
+        try:
+            result = attempt(_Recorder(compile_graph))
+        except CannotCompile:
+            # A compiler can exist and fail on everything, as one does without Python's headers.
+            device = device_of([call.arguments for call in calls], repeats.tensors)
+            if backend != "inductor" or (compiler := probe_compile(device)):
+                raise
+            result = attempt(_Recorder(compile_graph, f"{compiler.reason}. {compiler.cure}".rstrip(". ")))
+    return replace(result, notes=(*result.notes, *repeats.snapshot.notes()))
+
+
+def _compile(
+    repeats: Repeats,
+    calls: list[Call],
+    codes: list[types.CodeType],
+    backend: str,
+    dynamic: bool | None,
+    backward: bool,
+    recorder: "_Recorder",
+) -> CompiledGraph:
+    fn, name = calls[0].fn, calls[0].name
     with (
-        undone(fn, everything),
+        warnings.catch_warnings(),
         dynamo.isolated(codes),
         dynamo.on_graph_break(recorder.graph_break),
         dynamo.on_recompile(recorder.recompile),
@@ -116,17 +145,21 @@ def compiled_graph(
         warnings.filterwarnings("ignore", message=r"The \.grad attribute of a Tensor that is not a leaf")
         compiled = torch.compile(dynamo.entry_point(fn, name), backend=recorder.backend, dynamic=dynamic)
         try:
-            for number, call in enumerate(calls):
-                recorder.call = number
-                copies = clone_tree(call)
-                result = compiled(*copies)
+            for recorder.call, call in enumerate(_in_sequence(repeats, calls)):
+                result = replace(call, fn=compiled).run()
                 if backward:
-                    run_backward(differentiable(result), fn, copies)
+                    run_backward(differentiable(result), repeats.tensors)
         except Exception as error:
             if failure := dynamo.compile_failure(error):
                 raise _refusal(name, *failure, recorder.last_code) from error
             raise
         return recorder.result(name, backend, backward)
+
+
+def _in_sequence(repeats: Repeats, calls: list[Call]) -> Iterator[Call]:
+    """Each call finds the state that the one before left, as in real use. That can be what recompiles."""
+    yield repeats.fresh()
+    yield from (call.copy() for call in calls[1:])
 
 
 def _argument_tuples(then: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
@@ -140,23 +173,18 @@ def _argument_tuples(then: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     return calls  # type: ignore[return-value]
 
 
-def _code_run_by(fn: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[types.CodeType]:
+def _code_run_by(repeats: Repeats, calls: list[Call]) -> list[types.CodeType]:
     """Run eagerly. An error in the code itself then comes out plainly, and not wrapped by the compiler."""
     codes: dict[int, types.CodeType] = {}
 
-    def notice(frame: types.FrameType, event: str, _: Any) -> None:
-        if event == "call":
+    def notice(frame: types.FrameType) -> None:
+        if not is_labkit(frame.f_code.co_filename):
             codes[id(frame.f_code)] = frame.f_code
 
-    # A trace function and not a profile function: cProfile's cannot be put back from Python.
-    before = sys.gettrace()
-    for call in calls:
-        copies = clone_tree(call)
-        sys.settrace(notice)
-        try:
-            fn(*copies)
-        finally:
-            sys.settrace(before)
+    with torch.compiler.set_stance("force_eager"):
+        for call in _in_sequence(repeats, calls):
+            with at_most(MOST_OPERATORS, "compiled_graph"):
+                discovering(repeats.snapshot, call.run, notice)
     return list(codes.values())
 
 
@@ -176,7 +204,7 @@ def _refusal(
 class _Recorder:
     """A backend that notes each graph and passes it on, and the listener for Dynamo's logs."""
 
-    def __init__(self, compile_graph: Callable[..., Any]) -> None:
+    def __init__(self, compile_graph: Callable[..., Any], missing: str | None = None) -> None:
         self.compile_graph = compile_graph
         self.call = 0
         self.graphs: list[CapturedGraph] = []
@@ -186,11 +214,11 @@ class _Recorder:
         self.recompiles: list[Recompile] = []
         self.output_code: list[str] = []
         self.warnings: list[str] = []
-        self.missing: str | None = None
+        self.missing = missing  # why no kernels can be built here
 
     def backend(self, module: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         self.last_code, compile_id = dynamo.frame_being_compiled()
-        graph = _capture(module, dynamo_text.function_name(self.last_code.co_name), self.call)
+        graph = _capture(module, compiler_logs.function_name(self.last_code.co_name), self.call)
         compiled = module.forward
         if self.missing is None:
             try:
@@ -208,11 +236,11 @@ class _Recorder:
         if caller := user_location():  # When torch's own code is being traced, this line led there.
             stack = [(caller.filename, caller.lineno), *stack]
         # A break in a nested call is reported again by each function on the way to it.
-        if found := dynamo_text.parse_break(message, stack):
+        if found := compiler_logs.parse_break(message, stack):
             self.breaks.setdefault((found.location.filename, found.location.lineno, found.reason), found)
 
     def recompile(self, message: str) -> None:
-        if found := dynamo_text.parse_recompile(message, self.call):
+        if found := compiler_logs.parse_recompile(message, self.call):
             self.recompiles.append(found)
 
     def result(self, name: str, backend: str, backward: bool) -> CompiledGraph:
@@ -220,7 +248,7 @@ class _Recorder:
         modules = [
             code
             for code in dict.fromkeys(self.output_code)
-            if backward or dynamo_text.phase_of(code) == "forward"
+            if backward or compiler_logs.phase_of(code) == "forward"
         ]
         notes = []
         if self.missing:
@@ -233,7 +261,7 @@ class _Recorder:
         guards = [
             guard
             for number, frame in enumerate(self.frames)
-            for guard in dynamo_text.parse_guards(dynamo.guard_tree(*frame), number)
+            for guard in compiler_logs.parse_guards(dynamo.guard_tree(*frame), number)
         ]
         return CompiledGraph(
             name,
@@ -242,8 +270,8 @@ class _Recorder:
             tuple(self.breaks.values()),
             tuple(guards),
             tuple(self.recompiles),
-            tuple(kernel for code in modules for kernel in dynamo_text.parse_kernels(code)),
-            tuple(call for code in modules for call in dynamo_text.library_calls(code)),
+            tuple(kernel for code in modules for kernel in compiler_logs.parse_kernels(code)),
+            tuple(call for code in modules for call in compiler_logs.library_calls(code)),
             tuple(modules),
             tuple(notes),
         )

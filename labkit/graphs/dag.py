@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from labkit.source import Location, is_library, locate
+from labkit.core.frames import Location, is_library, locate
 
 Kind = Literal["input", "op", "output", "fused", "guard", "fallback", "saves", "stale", "folded"]
 

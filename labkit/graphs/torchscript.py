@@ -9,15 +9,19 @@ from typing import Any
 
 import torch
 
+from labkit.core.call import Call, require_callable
+from labkit.core.frames import Location, callable_name, locate
+from labkit.core.gradients import differentiable, run_backward
+from labkit.core.interrupts import guarded, run_interruptibly
+from labkit.core.results import Result
+from labkit.core.trees import device_of
 from labkit.graphs import jit_ir
-from labkit.graphs.calls import differentiable, run_backward, undone
+from labkit.graphs.calls import repeating_quietly
 from labkit.graphs.dag import Node, frames_in, innermost
 from labkit.graphs.jit_boxes import Coverage, boxes
 from labkit.graphs.jit_ir import FusionGroup, TypeGuard
 from labkit.internals import jit
-from labkit.source import Location, callable_name, locate, require_callable
-from labkit.state import reachable
-from labkit.trees import clone_tree, device_of
+from labkit.internals.nodes import nodes_behind, roots_of
 from labkit.units import plural
 
 INSPECT_ONLY_ELEMENTS = 4096
@@ -55,7 +59,7 @@ class Stage:
 
 
 @dataclass(frozen=True, repr=False)
-class JitGraph:
+class JitGraph(Result):
     """`stages` has "as written", "profiled", "optimized" and, where TorchScript derived one, "backward"."""
 
     name: str
@@ -95,8 +99,9 @@ class JitGraph:
         return "\n".join(line for line in [*lines, self.text.rstrip()] if line)
 
 
-def jit_graph(fn: Callable[..., Any], *args: Any, inspect_only: bool = False) -> JitGraph:
-    """Script `fn`, warm it up on copies of `args`, and return its graph at each stage.
+@guarded
+def jit_graph(fn: Callable[..., Any], *args: Any, inspect_only: bool = False, **kwargs: Any) -> JitGraph:
+    """Script `fn`, warm it up on copies of its arguments, and return its graph at each stage.
 
     `fn` is a function or module, plain, scripted or traced. A private copy of it runs, so earlier calls do
     not shape the result and later calls are not affected.
@@ -108,29 +113,37 @@ def jit_graph(fn: Callable[..., Any], *args: Any, inspect_only: bool = False) ->
     name = _name(fn)
     if not jit.enabled():
         return JitGraph(name, {}, _SWITCHED_OFF)
-    device = device_of(args, *reachable(fn))
-    forced = inspect_only and device.type == "cpu" and not jit.fuses_on(device)
-    notes = [INSPECT_ONLY_NOTE] if forced else []
-    with undone(fn, args), jit.interpreted_cpu_fusion() if forced else contextlib.nullcontext():
-        executable = jit.fresh_executable(_script(fn, name), args)
+    with repeating_quietly(Call(fn, args, kwargs)) as repeats, contextlib.ExitStack() as switches:
+        device = device_of((args, kwargs), repeats.tensors)
+        forced = inspect_only and device.type == "cpu" and not jit.fuses_on(device)
+        notes = [INSPECT_ONLY_NOTE] if forced else []
+        if forced:
+            switches.enter_context(jit.interpreted_cpu_fusion())
+        scripted = _script(fn, name)
+        repeats.snapshot.add({name: scripted})  # a scripted module has attributes of its own
+        executable = jit.fresh_executable(scripted, args)
+
+        def run() -> Any:
+            return run_interruptibly(executable.job(*repeats.fresh().arguments))
+
         for _ in range(max(1, jit.profiling_runs())):
-            executable.call(*clone_tree(args))
+            run()
         profiled = torch.jit.last_executed_optimized_graph()
         if forced:
             _require_small(profiled)
         # One call to optimize the graph, and more for its differentiable subgraphs to go the same way.
         for _ in range(jit.profiling_runs() + 1):
-            executable.call(*clone_tree(args))
+            run()
         optimized = executable.last_graph()
         graphs = {"as written": [executable.graph], "profiled": [profiled], "optimized": [optimized]}
         if optimized.findNode("prim::DifferentiableGraph"):
             try:
-                graphs["backward"] = _backward(executable, fn, args)
+                graphs["backward"] = _backward(run)
             except RuntimeError as error:
                 notes.append(f"The backward pass failed: {str(error).strip().splitlines()[-1]}")
         why_not = None if jit_ir.fusion_groups(optimized) else _why_not(executable.graph, device)
     stages = {stage: _stage(stage, found, profiled, forced) for stage, found in graphs.items() if found}
-    return JitGraph(name, stages, why_not, forced, tuple(notes))
+    return JitGraph(name, stages, why_not, forced, (*notes, *repeats.snapshot.notes()))
 
 
 def _name(fn: Any) -> str:
@@ -191,7 +204,7 @@ def _require_small(profiled: jit.Graph) -> None:
         )
 
 
-def _backward(executable: jit.Executable, fn: Any, args: tuple[Any, ...]) -> list[jit.Graph]:
+def _backward(run: Callable[[], Any]) -> list[jit.Graph]:
     """Each differentiable subgraph has a backward executor of its own, which needs its own warm-up."""
     graphs: list[jit.Graph] = []
 
@@ -201,25 +214,14 @@ def _backward(executable: jit.Executable, fn: Any, args: tuple[Any, ...]) -> lis
 
     for _ in range(jit.profiling_runs() + 1):
         graphs.clear()
-        copies = clone_tree(args)
-        outputs = differentiable(executable.call(*copies))
+        outputs = differentiable(run())
         with contextlib.ExitStack() as hooks:
-            for node in _scripted_backward_nodes(outputs):
-                hooks.enter_context(node.register_hook(remember))
-            run_backward(outputs, fn, copies)
+            for node in nodes_behind(roots_of(outputs)):
+                if "DifferentiableGraphBackward" in node.name():
+                    hooks.enter_context(node.register_hook(remember))
+            run_backward(outputs)
     # A subgraph in a loop runs once for each turn.
     return list({str(graph): graph for graph in graphs}.values())
-
-
-def _scripted_backward_nodes(outputs: list[torch.Tensor]) -> list[Any]:
-    seen: set[Any] = set()
-    pending: list[Any] = [output.grad_fn for output in outputs]
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending += [following for following, _ in node.next_functions]
-    return [node for node in seen if "DifferentiableGraphBackward" in node.name()]
 
 
 def _why_not(written: jit.Graph, device: torch.device) -> str:

@@ -26,11 +26,6 @@ def is_restricted_view(t: Tensor) -> bool:
         return t._is_view() and autograd._get_creation_meta(t) != autograd.CreationMeta.DEFAULT
 
 
-def set_version(t: Tensor, number: int) -> None:
-    with private("advise"):
-        torch._C._autograd._unsafe_set_version_counter((t,), (number,))
-
-
 def is_transformed(t: Tensor) -> bool:
     """Whether `t` is a wrapper made by `vmap` or another `torch.func` transform."""
     with private("advise"):

@@ -15,6 +15,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import Node, saved_tensors_hooks
 
 from labkit.internals.base import private
+from labkit.internals.nodes import make_safe_to_free
 
 Hooks = tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]]
 
@@ -48,6 +49,12 @@ def require_engine_access() -> None:
 def module_call_code() -> CodeType:
     """The code of the frame that stands on the stack for each running module, with the module as `self`."""
     return nn.Module._call_impl.__code__
+
+
+def stepping_optimizer(frame: FrameType) -> torch.optim.Optimizer | None:
+    """The optimizer, if this is the frame that torch puts round every optimizer's `step`."""
+    is_step = frame.f_code.co_qualname == "Optimizer.profile_hook_step.<locals>.wrapper"
+    return frame.f_locals["args"][0] if is_step else None
 
 
 def current_node() -> Node | None:
@@ -106,19 +113,12 @@ def active_modes() -> list[Any]:
     return [_C._get_dispatch_stack_at(i) for i in range(_C._len_torch_dispatch_stack())]
 
 
-def has_plain_memory(t: Tensor) -> bool:
-    """Whether the tensor's values can be read from its storage, given its dtype and strides."""
-    if t.layout != torch.strided or t.is_nested or t.is_meta or t.is_quantized or t._is_zerotensor():
-        return False
-    own_dispatch = type(t).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    return not own_dispatch and not _C._functorch.is_functorch_wrapped_tensor(t)
-
-
 def may_be_new_output(t: Tensor) -> bool:
     """In a pack hook: whether the node that saves `t` may be its `grad_fn`, so that holding it would leak."""
     node = t.grad_fn
     if node is None:
         return False
+    make_safe_to_free([node])
     return is_python_node(node) or node._sequence_nr() >= _C._autograd._get_sequence_nr() - 1
 
 
@@ -147,12 +147,6 @@ def is_compiled_call(frame: FrameType) -> bool:
     return frame.f_code.co_name == "compile_wrapper" and "_dynamo" in frame.f_code.co_filename
 
 
-def is_generated(frame: FrameType) -> bool:
-    """Whether the compiler wrote this code. Its path does not tell: it is a cache's, or the user's file."""
-    in_cache = str(frame.f_globals.get("__name__")).startswith("torch._inductor.")
-    return in_cache or "__compiled_fn" in "".join(frame.f_code.co_names)
-
-
 def in_torchscript() -> bool:
     with private("Recognising TorchScript"):
         trace = _C._profiler.gather_traceback(False, True, False)
@@ -171,7 +165,7 @@ def hook_role(hooks: Hooks) -> str:
 
 @contextmanager
 def _replaced(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
-    with private("blame"):
+    with private("Watching autograd"):
         original = getattr(owner, name)
     try:
         setattr(owner, name, wrap(original))
@@ -180,12 +174,12 @@ def _replaced(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[Non
         setattr(owner, name, original)
 
 
-def around_backward(context: Callable[[], AbstractContextManager[Any]]) -> AbstractContextManager[None]:
-    """Enter `context()` round every `backward` and `autograd.grad`, on the thread that calls it."""
+def around_backward(context: Callable[[Any], AbstractContextManager[Any]]) -> AbstractContextManager[None]:
+    """Enter `context(outputs)` round every `backward` and `autograd.grad`, on the thread that calls it."""
 
     def wrap(run: Any) -> Any:
         def run_backward(*args: Any, **kwargs: Any) -> Any:
-            with context():
+            with context(args[0]):
                 return run(*args, **kwargs)
 
         return run_backward

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from labkit.internals.base import Unavailable, private
+from labkit.internals.dynamo import hide_from_dynamo
 
 try:
     with private("Tracing operators"):
@@ -23,7 +24,36 @@ except Unavailable as error:
             raise Unavailable(_reason)
 
 
-__all__ = ["DispatchMode", "op_name", "written_tensors"]
+__all__ = ["DispatchMode", "OperatorCounter", "TooManyOperators", "op_name", "written_tensors"]
+
+
+class TooManyOperators(BaseException):
+    """Ends a call from inside. It is no Exception, so that the call does not catch it."""
+
+
+class OperatorCounter(DispatchMode):
+    """Raises `TooManyOperators` past `limit`. Compiled code stays compiled."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # torch's way imports the compiler, which takes seconds. `hide_from_dynamo` does not
+
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self.left = limit
+        hide_from_dynamo(self.__torch_dispatch__.__code__)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.left -= 1
+        if self.left == -1:  # only once: clean-up code may run operators too
+            raise TooManyOperators
+        return op(*args, **(kwargs or {}))
 
 
 def op_name(op: Any) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import inspect
 import logging
+import os
 import re
 import sys
 import traceback
@@ -16,6 +17,25 @@ import torch
 from labkit.internals.base import private
 
 _FEATURE = "compiled_graph"
+_CONVERT_FRAME = os.path.join(os.path.dirname(torch.__file__), "_dynamo", "convert_frame.py")
+
+
+def hide_from_dynamo(code: types.CodeType) -> None:
+    """Trace functions and signal handlers run inside compiled code, where Dynamo would compile them."""
+    with private("Watching a call"):
+        frames = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+
+
+def starts_compiling(code: types.CodeType) -> bool:
+    return code.co_name == "_compile" and code.co_filename == _CONVERT_FRAME
+
+
+def is_generated(frame: types.FrameType) -> bool:
+    """Whether the compiler wrote this code. Its path does not tell: it is a cache's, or the user's file."""
+    in_cache = str(frame.f_globals.get("__name__")).startswith("torch._inductor.")
+    return in_cache or "__compiled_fn" in "".join(frame.f_code.co_names)
 
 
 def uncompiled(fn: Any) -> Any:
@@ -91,8 +111,8 @@ def entry_point(fn: Any, name: str) -> Any:
     if (inspect.isfunction(target) or inspect.ismethod(target)) and not trace_rules.check(target):
         return fn
 
-    def call(*args: Any) -> Any:
-        return fn(*args)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return fn(*args, **kwargs)
 
     call.__code__ = call.__code__.replace(co_name=name)
     return call

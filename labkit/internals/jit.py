@@ -1,6 +1,7 @@
 """TorchScript's private switches, and executors that have never run."""
 
 import contextlib
+import functools
 import types
 import warnings
 from collections.abc import Callable, Iterator
@@ -20,9 +21,12 @@ IRNode = Any
 class Executable:
     """Scripted code with an executor of its own, so with no profiles from earlier calls."""
 
-    call: Callable[..., Any]
+    job: Callable[[Any, Any], Callable[[], Any]]  # the call on these args and kwargs
     graph: Graph
     function: Any
+
+    def call(self, *args: Any) -> Any:
+        return self.job(args, {})()
 
     def last_graph(self) -> Graph:
         """The graph that the call just made has run, with the subgraphs that really ran.
@@ -49,6 +53,33 @@ def enabled() -> bool:
 def is_scripted(fn: Any) -> bool:
     with private("jit_graph"):
         return isinstance(fn, torch.jit.ScriptModule | torch.jit.ScriptFunction | torch._C.ScriptMethod)
+
+
+def holds_attributes(kind: type) -> bool:
+    """Whether this is the C++ object in which a scripted module keeps its weights and other attributes."""
+    return kind is torch._C.ScriptModule
+
+
+def owner_of(obj: Any) -> Any:
+    """For a scripted method that object, and otherwise `obj` itself."""
+    return obj.owner if type(obj) is torch._C.ScriptMethod else obj
+
+
+def attributes(module: Any) -> dict[str, Any]:
+    """Those of its submodules too, under dotted names."""
+    with private("Putting a scripted module back"):
+        found = torch._C._jit_debug_module_iterators(module)["named_attributes_r"]  # type: ignore[attr-defined]
+    return {
+        name: value for name, value in found if not isinstance(value, torch.ScriptObject | torch.nn.Module)
+    }
+
+
+def set_attributes(module: Any, values: dict[str, Any]) -> None:
+    for path, value in values.items():
+        owner, (*parents, name) = module, path.split(".")
+        for parent in parents:
+            owner = owner.getattr(parent)
+        owner.setattr(name, value)
 
 
 def script(fn: Any) -> Any:
@@ -91,14 +122,18 @@ def fresh_executable(scripted: Any, args: tuple[Any, ...]) -> Executable:
         graph = scripted.inlined_graph
     parameters = scripted.schema.arguments
 
-    def call(*args: Any) -> Any:
+    def job(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any]:
         given = (*owner, *args)
-        rest = parameters[len(given) :]
-        # A graph does not know its function's defaults.
-        defaults = [p.default_value for p in rest] if all(p.has_default_value() for p in rest) else []
-        return function(*given, *defaults)
+        # A graph knows neither its function's defaults nor the names of its parameters.
+        rest = {p.name: p for p in parameters[len(given) :]}
+        missing = [name for name, p in rest.items() if name not in kwargs and not p.has_default_value()]
+        if wrong := missing or [name for name in kwargs if name not in rest]:
+            raise TypeError(f"{scripted.name} {'needs the' if missing else 'has no'} argument {wrong[0]!r}.")
+        return functools.partial(
+            function, *given, *(kwargs.get(name, p.default_value) for name, p in rest.items())
+        )
 
-    return Executable(call, graph, function)
+    return Executable(job, graph, function)
 
 
 def profiling_runs() -> int:

@@ -7,21 +7,19 @@ import itertools
 import math
 import re
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import methodcaller
-from types import CodeType
 from typing import Any
 
 import torch
 
 from labkit.internals.base import private
-from labkit.internals.profiler import without_profiler_chatter
+from labkit.internals.profiler import MARK
 
-MARK = "labkit: "
 ALLOCATION = "[memory]"
+_LAUNCH = re.compile(r"(cuda|cu|hip)(Ext|Module)*Launch(Cooperative)?Kernel")
 COMPILED_GRAPH = "## Call CompiledFxGraph"
 
 # The profiler names dtypes as C++ does, and the spelling of the wide integers depends on the compiler.
@@ -42,7 +40,7 @@ _DTYPES = {
 
 
 @dataclass(frozen=True)
-class Operand:
+class TensorSpec:
     """A tensor argument, as the profiler saw it."""
 
     shape: tuple[int, ...]
@@ -90,6 +88,7 @@ class Event:
         "end",
         "kept",
         "launches",
+        "lost_kernels",
         "name",
         "node",
         "raw",
@@ -102,8 +101,9 @@ class Event:
         self.children: list[Event] = []
         self.launches: list[tuple[str, int]] = []  # device kernels: name, nanoseconds
         self.allocations = self.allocated = self.kept = 0
+        self.lost_kernels = 0  # launched, and missing from the recording
 
-    def arguments(self) -> tuple[list[list[Operand]], list[Any]]:
+    def arguments(self) -> tuple[list[list[TensorSpec]], list[Any]]:
         """For each argument the tensors in it, and for each argument its value if it is no tensor."""
         with private("xray"):
             raw = self.raw
@@ -117,25 +117,11 @@ class Event:
         for dtype, shape, strides in zip(*columns, strict=False):
             if dtype == "TensorList":  # the dtypes in a list are not recorded
                 pairs = zip(shape, strides, strict=False)
-                tensors.append([Operand(tuple(a), tuple(b), torch.float32) for a, b in pairs])
+                tensors.append([TensorSpec(tuple(a), tuple(b), torch.float32) for a, b in pairs])
             else:
                 known = dtype in _DTYPES
-                tensors.append([Operand(tuple(shape), tuple(strides), _DTYPES[dtype])] if known else [])
+                tensors.append([TensorSpec(tuple(shape), tuple(strides), _DTYPES[dtype])] if known else [])
         return tensors, values
-
-
-@contextmanager
-def profiling(device: torch.device, detailed: bool) -> Iterator[Any]:
-    with (
-        without_profiler_chatter(),
-        torch.autograd.profiler.profile(
-            use_device="cuda" if device.type == "cuda" else None,
-            use_kineto=True,
-            record_shapes=detailed,
-            profile_memory=detailed,
-        ) as profile,
-    ):
-        yield profile
 
 
 def outermost_spans(profile: Any, wanted: Callable[[str], bool]) -> list[tuple[str, int, int]]:
@@ -160,8 +146,8 @@ def event_tree(profile: Any, device: torch.device) -> list[Event]:
     """
     threads: dict[int, list[Event]] = defaultdict(list)
     launches: dict[int, list[tuple[str, int]]] = defaultdict(list)
-    allocations = []
-    on_gpu = device.type == "cuda"
+    allocations, requests, answered = [], {}, set()
+    on_gpu = device.type != "cpu"
     with private("xray"):
         for raw in profile.kineto_results.events():
             name = raw.name()
@@ -170,8 +156,11 @@ def event_tree(profile: Any, device: torch.device) -> list[Event]:
             elif on_gpu and raw.device_type().name != "CPU":
                 if not raw.is_user_annotation():
                     launches[raw.linked_correlation_id()].append((name, raw.duration_ns()))
+                    answered.add(raw.correlation_id())
             elif on_gpu and (raw.linked_correlation_id() or re.match(r"cu(da)?[A-Z]", name)):
-                continue  # a call into the CUDA runtime, whose ids are of another series
+                # A call into the CUDA runtime. Its id is of another series, and its kernel has the same.
+                if _LAUNCH.match(name):
+                    requests[raw.correlation_id()] = raw.linked_correlation_id()
             else:
                 start = raw.start_ns()
                 threads[raw.start_thread_id()].append(Event(name, start, start + raw.duration_ns(), raw))
@@ -185,11 +174,12 @@ def event_tree(profile: Any, device: torch.device) -> list[Event]:
                 event.allocations, event.allocated, event.kept = len(taken), sum(taken), sum(sizes)
         if not _has_strides():
             _attach_nodes(profile, itertools.chain(*threads.values()))
-        roots = [root for events in threads.values() for root in _nest(events, launches)]
+        lost = Counter(operator for request, operator in requests.items() if request not in answered)
+        roots = [root for events in threads.values() for root in _nest(events, launches, lost)]
     return sorted(roots, key=lambda event: event.start)
 
 
-def _nest(events: list[Event], launches: dict[int, list[tuple[str, int]]]) -> list[Event]:
+def _nest(events: list[Event], launches: dict[int, list[tuple[str, int]]], lost: Counter[int]) -> list[Event]:
     roots: list[Event] = []
     stack: list[Event] = []
     for event in sorted(events, key=lambda event: (event.start, -event.end)):
@@ -200,27 +190,16 @@ def _nest(events: list[Event], launches: dict[int, list[tuple[str, int]]]) -> li
         if launches and (launched := launches.pop(event.raw.correlation_id(), None)):
             for parent in stack:
                 parent.launches += launched
+        if lost and (count := lost.pop(event.raw.correlation_id(), 0)):
+            for parent in stack:
+                parent.lost_kernels += count
     return roots
-
-
-def named_range() -> Callable[[str], Any]:
-    """A context manager like `record_function`, which is not itself an operator and costs far less."""
-    with private("xray"):
-        return torch._C._profiler._RecordFunctionFast
 
 
 def recording_switch() -> Callable[[bool], None]:
     """A function that pauses and resumes the recording of operators on this thread."""
     with private("xray"):
         return torch._C._autograd._enable_record_function
-
-
-def hide_from_dynamo(code: CodeType) -> None:
-    """A trace function is called from inside compiled functions, where Dynamo would try to compile it."""
-    with private("xray"):
-        frames = torch._C._dynamo.eval_frame
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
 
 
 def saved_tensor_hooks_allowed() -> bool:

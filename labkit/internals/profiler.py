@@ -1,9 +1,10 @@
-"""The allocator's own record of a call, read from the profiler's event tree."""
+"""Starting the profiler, putting marks in its record, and reading the allocator's events from it."""
 
 from __future__ import annotations
 
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,17 @@ from labkit.internals.base import private
 
 _CHATTER = re.compile(rb"^(USDT|STAGE):\d{4}-|CPUAllocator\.cpp:\d+\] Memory block of unknown size")
 
+MARK = "labkit: "
+
+#: The kinds of device that this process has profiled. NVIDIA's CUPTI stays attached afterwards and slows each
+#: launch. TEARDOWN_CUPTI=1 would detach it, but can hang when two recordings follow each other, as xray's do.
+attached_to: set[str] = set()
+
+
+class Mark(NamedTuple):
+    time_ns: int
+    name: str
+
 
 class AllocatorEvent(NamedTuple):
     time_ns: int
@@ -24,9 +36,22 @@ class AllocatorEvent(NamedTuple):
     operator: str  # the outermost operator that was running, or "" between operators
 
 
+def named_range() -> Callable[[str], Any]:
+    """A context manager like `record_function`, which is not itself an operator and costs far less."""
+    with private("Profiling"):
+        return torch._C._profiler._RecordFunctionFast
+
+
 def profiler_is_running() -> bool:
     with private("Profiling"):
         return bool(torch._C._autograd._profiler_enabled())
+
+
+def require_no_profiler(instrument: str) -> None:
+    if profiler_is_running():
+        raise RuntimeError(
+            f"{instrument} uses torch's profiler, which is already running. Call it outside that block."
+        )
 
 
 @contextmanager
@@ -42,22 +67,36 @@ def without_profiler_chatter() -> Iterator[None]:
             original.writelines(line for line in held if not _CHATTER.search(line))
 
 
-def allocator_events(call: Callable[[], Any]) -> list[AllocatorEvent]:
-    """Every allocation and release during `call()`, in order. Its result is still alive at the end."""
-    with (
-        without_profiler_chatter(),
-        torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile,
-    ):
-        result = call()
-    del result
-    events = []
+def profiler_for(activity: str | None = None, *, shapes: bool = False, memory: bool = False) -> Any:
+    """`activity` is the kind of device whose kernels are to be recorded too."""
+    attached_to.update(filter(None, [activity]))
+    return torch.autograd.profiler.profile(
+        use_device=activity, use_kineto=True, record_shapes=shapes, profile_memory=memory
+    )
+
+
+@contextmanager
+def profiling(activity: str | None = None, *, detailed: bool = False) -> Iterator[Any]:
+    with without_profiler_chatter(), profiler_for(activity, shapes=detailed, memory=detailed) as profile:
+        yield profile
+
+
+def operators_run_by(job: Callable[[], Any]) -> list[str]:
+    """Their names, as in "aten::convolution". Inside another profiler none can be seen."""
+    if profiler_is_running():
+        return []
+    with profiling() as profile:
+        job()
+    return list({event.name() for event in profile.kineto_results.events()})
+
+
+def allocator_events(profile: Any) -> list[AllocatorEvent | Mark]:
+    """Every allocation and release in a finished recording, and labkit's marks, in order."""
+    events: list[AllocatorEvent | Mark] = []
     with private("footprint"):
         from torch._C._profiler import _EventType
 
-        assert profile.kineto_results is not None
-        pending: list[tuple[Any, str]] = [
-            (root, "") for root in profile.kineto_results.experimental_event_tree()
-        ]
+        pending = [(root, "") for root in reversed(profile.kineto_results.experimental_event_tree())]
         while pending:
             event, operator = pending.pop()
             if event.tag == _EventType.Allocation:
@@ -67,7 +106,9 @@ def allocator_events(call: Callable[[], Any]) -> list[AllocatorEvent]:
                         event.start_time_ns, fields.ptr, fields.alloc_size, fields.device, operator
                     )
                 )
+            elif (name := event.name).startswith(MARK):
+                events.append(Mark(event.start_time_ns, name.removeprefix(MARK)))
             elif not operator:
-                operator = event.name.removeprefix("autograd::engine::evaluate_function: ")
+                operator = sys.intern(name.removeprefix("autograd::engine::evaluate_function: "))
             pending += [(child, operator) for child in reversed(event.children)]
     return sorted(events, key=lambda event: event.time_ns)

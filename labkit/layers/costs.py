@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from labkit.internals.kernels import Operand, schema_of
+from labkit.internals.kernels import TensorSpec, schema_of
 
 # Position of the left factor. The right factor follows it.
 PRODUCTS = {
@@ -53,18 +53,18 @@ MOVE = frozenset(("cat", "flip", "roll", "tril", "triu", "nll_loss_backward", "e
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelCall:
     name: str  # without "aten::" and without the underscore of an in-place form
     in_place: bool
-    tensors: list[list[Operand]]
+    tensors: list[list[TensorSpec]]
     options: dict[str, Any]
     result_bytes: int
 
-    def tensor(self, position: int) -> Operand:
+    def tensor(self, position: int) -> TensorSpec:
         return self.tensors[position][0]
 
     @functools.cached_property
-    def operands(self) -> list[Operand]:
+    def operands(self) -> list[TensorSpec]:
         return [operand for argument in self.tensors for operand in argument]
 
 
@@ -76,12 +76,12 @@ class Cost:
     counted: bool = True  # False if there is no formula for the FLOPs
 
 
-def _product(call: Call) -> int:
+def _product(call: KernelCall) -> int:
     left, right = call.tensor(PRODUCTS[call.name]), call.tensor(PRODUCTS[call.name] + 1)
     return 2 * left.numel * (right.shape[-1] if len(right.shape) > 1 else 1)
 
 
-def _convolution(call: Call) -> int:
+def _convolution(call: KernelCall) -> int:
     image, weight = call.tensor(0), call.tensor(1)
     sizes = image.shape[2:]
     if not call.options["transposed"]:
@@ -95,13 +95,13 @@ def _convolution(call: Call) -> int:
     return 2 * image.shape[0] * math.prod(sizes) * weight.numel
 
 
-def _convolution_backward(call: Call) -> int:
+def _convolution_backward(call: KernelCall) -> int:
     positions = call.tensor(1 if call.options["transposed"] else 0).shape
     forward = 2 * positions[0] * math.prod(positions[2:]) * call.tensor(2).numel
     return forward * sum(call.options["output_mask"][:2])
 
 
-def _attention(call: Call) -> int:
+def _attention(call: KernelCall) -> int:
     backward = call.name.endswith("backward")
     query, key, value = (call.tensor(backward + i) for i in range(3))
     width, value_width = query.shape[-1], value.shape[-1]
@@ -111,21 +111,21 @@ def _attention(call: Call) -> int:
     return flops // 2 if call.options.get("is_causal") else flops
 
 
-def _recurrent(call: Call) -> int:
+def _recurrent(call: KernelCall) -> int:
     """Every weight matrix meets every time step of every sequence once, and twice on the way back."""
     weights = call.tensors[1] if "cudnn" in call.name else [call.tensor(1), call.tensor(2)]
     flops = 2 * math.prod(call.tensor(0).shape[:-1]) * sum(w.numel for w in weights if len(w.shape) == 2)
     return 2 * flops if call.name.endswith("backward") else flops
 
 
-def _elements(call: Call) -> int:
+def _elements(call: KernelCall) -> int:
     """The size of the broadcast result."""
     shapes = [operand.shape[::-1] for operand in call.operands]
     rank = max(map(len, shapes), default=0)
     return math.prod(max(shape[i] for shape in shapes if i < len(shape)) for i in range(rank))
 
 
-def _largest(call: Call) -> int:
+def _largest(call: KernelCall) -> int:
     return max((operand.numel for operand in call.operands), default=0)
 
 
@@ -133,8 +133,13 @@ def base_name(name: str) -> str:
     return name.removeprefix("aten::").removesuffix("_")
 
 
+def is_matrix_work(name: str) -> bool:
+    """Whether the kernel is made of matrix products, whose speed in each dtype `ceilings` measures."""
+    return base_name(name) in PRODUCTS or any(word in name for word in ("convolution", "attention", "rnn"))
+
+
 @functools.cache
-def flop_formula(name: str) -> tuple[Callable[[Call], int], bool] | None:
+def flop_formula(name: str) -> tuple[Callable[[KernelCall], int], bool] | None:
     """The formula for the operator that the profiler calls `name`, and whether it is exact."""
     short = base_name(name)
     if not name.startswith("aten::") or short == "clone":  # tagged pointwise, but its `copy_` does the work
@@ -160,7 +165,7 @@ def flop_formula(name: str) -> tuple[Callable[[Call], int], bool] | None:
     return None
 
 
-def _bytes(call: Call) -> int:
+def _bytes(call: KernelCall) -> int:
     """The least traffic: each operand is read once, and each result is written once."""
     sizes = [operand.nbytes for operand in call.operands]
     if call.name in GATHER:
@@ -171,9 +176,9 @@ def _bytes(call: Call) -> int:
     return sum(sizes) + call.result_bytes + (sizes[0] if updated and sizes else 0)
 
 
-def cost_of(name: str, tensors: list[list[Operand]], values: list[Any], result_bytes: int) -> Cost:
+def cost_of(name: str, tensors: list[list[TensorSpec]], values: list[Any], result_bytes: int) -> Cost:
     options = dict(zip(schema_of(name).arguments, values, strict=False))
-    call = Call(base_name(name), name.endswith("_"), tensors, options, max(0, result_bytes))
+    call = KernelCall(base_name(name), name.endswith("_"), tensors, options, max(0, result_bytes))
     unknown = Cost(0, _bytes(call), exact=False, counted=False)
     formula = flop_formula(name)
     sparse = any(len(operand.strides) != len(operand.shape) for operand in call.operands)

@@ -6,8 +6,10 @@ import statistics
 from dataclasses import dataclass
 from typing import Literal
 
-from labkit.layers.roofs import Ceilings, format_rate
-from labkit.source import Location
+from labkit.core.frames import Location
+from labkit.core.results import Result
+from labkit.core.trees import dtype_name
+from labkit.machine.ceilings import Ceilings, format_rate
 from labkit.units import format_bytes, format_seconds, plural, three_digits
 
 Bound = Literal["overhead", "memory", "compute"]
@@ -31,6 +33,7 @@ class Kernel:
     dispatches: int = 1  # operators in each call, itself included
     exact: bool = True  # False if `flops` is only a lower bound
     counted: bool = True  # False if labkit has no formula for its FLOPs
+    dtype: str = ""  # of its largest operand
 
     @property
     def intensity(self) -> float:
@@ -59,6 +62,21 @@ class Frontend:
     lines: tuple[SourceLine, ...]  # slowest first
     saved: tuple[tuple[str, int], ...] | None  # each tensor and its bytes, or None if they were not seen
     saved_bytes: int  # a storage that several saved tensors share counts once
+    saved_weight_bytes: int = 0  # the part of that which is weights, and would be alive anyway
+
+    @property
+    def activation_bytes(self) -> int:
+        """What saving for backward really costs."""
+        return self.saved_bytes - self.saved_weight_bytes
+
+    @property
+    def saved_text(self) -> str:
+        if not self.saved:
+            return "unknown" if self.saved is None else "nothing"
+        weights = f", besides {format_bytes(self.saved_weight_bytes)} of weights that are alive anyway"
+        return (
+            f"{format_bytes(self.activation_bytes)} of activations{weights * bool(self.saved_weight_bytes)}"
+        )
 
     @property
     def dispatched(self) -> int:
@@ -122,7 +140,7 @@ class Diagnosis:
 
 
 @dataclass(frozen=True, repr=False)
-class XRay:
+class XRay(Result):
     name: str
     machine: str
     samples: tuple[float, ...]  # seconds of each unwatched call
@@ -164,20 +182,27 @@ class XRay:
         faults = "page faults not counted"
         if system.page_faults is not None:
             faults = plural(system.page_faults, "page fault")
-        saved = "unknown" if frontend.saved is None else format_bytes(frontend.saved_bytes)
         lines = (
             f"{'over ' * python.capped}{plural(python.bytecodes, 'bytecode')}, "
             f"about {format_seconds(python.seconds)} outside operators",
-            f"{plural(frontend.dispatched, 'operator')}, saved for backward: {saved}",
+            f"{plural(frontend.dispatched, 'operator')}, saved for backward: {frontend.saved_text}",
             f"{plural(backend.calls, 'kernel')} in {format_seconds(backend.seconds)}, "
             f"{plural(backend.allocations, 'allocation')} of {format_bytes(backend.allocated_bytes)}",
             ", ".join([system.instruction_set, plural(system.threads, "thread"), *system.layouts, faults]),
-            f"{format_rate(self.flops_per_s, 'FLOP/s')} of "
+            f"{dtype_name(hardware.ceilings.dtype)}, {format_rate(self.flops_per_s, 'FLOP/s')} of "
             f"{format_rate(hardware.ceilings.flops_per_s, 'FLOP/s')}, "
             f"{format_rate(self.bytes_per_s, 'B/s')} of {format_rate(hardware.bandwidth, 'B/s')}, "
             f"{three_digits(hardware.intensity)} FLOP/B",
         )
         return dict(zip(LAYERS, lines, strict=True))
+
+    def _costliest_lines(self) -> list[str]:
+        lines = [line for line in self.frontend.lines[:3] if line.location]
+        rows = [
+            f"  {line.seconds / (self.backend.seconds or 1):4.0%}  {str(line.location)[:100]}"
+            for line in lines
+        ]
+        return ["Costliest lines, by their share of the kernels' time:", *rows] if rows else []
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{bound} {share:.0%}" for bound, share in self.diagnosis.shares.items())
@@ -185,6 +210,7 @@ class XRay:
             [
                 f"xray of {self.name}: {format_seconds(self.seconds)} a call ({self.machine})",
                 *(f"  {n} {layer:<21} {text}" for n, (layer, text) in enumerate(self.summaries().items(), 1)),
+                *self._costliest_lines(),
                 f"Verdict: {self.verdict}-bound ({shares})",
                 *(f"  {sentence}" for sentence in self.diagnosis.evidence),
                 *(f"  Try: {sentence}" for sentence in self.diagnosis.advice),

@@ -1,7 +1,11 @@
-"""This machine: its device, its limits and what works on it."""
+"""This machine and what works on it.
 
+`description` is `host()`, `features` tries the optional parts of torch, `ceilings` measures the best rates,
+`load` and `system` read the operating system's counters, and `processes` starts other interpreters.
+"""
+
+from labkit.core.devices import require_memory
 from labkit.machine.description import Host, host
 from labkit.machine.features import Feature
-from labkit.machine.limits import require_memory
 
 __all__ = ["Feature", "Host", "host", "require_memory"]

@@ -6,17 +6,19 @@ import os
 import platform
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
-from labkit.machine import features, limits
+from labkit.core import limits
+from labkit.core.devices import about, accelerator_kinds
+from labkit.core.results import Result, printable
+from labkit.machine import features
 from labkit.machine.features import Feature
 from labkit.units import format_bytes, plural, text_table
 
 
 @dataclass(frozen=True, repr=False)
-class Host:
+class Host(Result):
     """Features are tried when first read, since the first `torch.compile` can take half a minute."""
 
     device: torch.device
@@ -35,7 +37,7 @@ class Host:
 
     @property
     def torchscript(self) -> Feature:
-        return features.probe_torchscript()
+        return features.probe_torchscript(self.device)
 
     @property
     def fusion(self) -> Feature:
@@ -56,10 +58,23 @@ class Host:
             f"{gpu}{self.cpu}, {plural(self.threads, 'thread')}, {self.simd}, torch {self.versions['torch']}"
         )
 
+    @property
+    def unused_gpu(self) -> str:
+        """If there is a GPU and the device is the CPU, why that is or how to choose the GPU."""
+        if about(self.device).is_accelerator:
+            return ""
+        for kind in map(about, accelerator_kinds()):
+            if kind.count():
+                return f"Not used. To use it, set LABKIT_DEVICE={kind.device.type} before Python starts."
+            if why := kind.why_absent():
+                return why
+        return ""
+
     def facts(self) -> dict[str, str]:
         gpu = f" ({self.device_name}, {format_bytes(self.device_memory_bytes)})"
         return {
             "Device": str(self.device) + ("" if self.device.type == "cpu" else gpu),
+            **({"GPU": unused} if (unused := self.unused_gpu) else {}),
             "CPU": f"{self.cpu}, {self.simd}",
             "Cores": f"{self.cores} usable, {plural(self.threads, 'thread')} in lessons",
             "Memory": format_bytes(self.memory_bytes),
@@ -68,49 +83,41 @@ class Host:
 
     def report(self) -> str:
         rows = [*self.facts().items(), *((feature.name, feature) for feature in self.features)]
-        return text_table(["This machine", ""], rows)
+        return printable(text_table(["This machine", ""], rows))
 
     def __repr__(self) -> str:
         return f"{self.device}: {self.summary}, {format_bytes(self.memory_bytes)} of memory"
 
 
-def _cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"^model name\s*:\s*(.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
-    return named[1].strip() if named else platform.processor() or platform.machine()
-
-
 def _choose_device(wanted: str | torch.device | None) -> torch.device:
-    present = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    asked = str(wanted or os.environ.get("LABKIT_DEVICE") or present[0]).strip().lower()
+    present = [kind for kind in accelerator_kinds() if about(kind).count()] + ["cpu"]
+    usual = "cuda" if "cuda" in present else "cpu"  # the lessons need more than other accelerators report
+    asked = str(wanted or os.environ.get("LABKIT_DEVICE") or usual).strip().lower()
     parts = re.fullmatch(r"([a-z]+)(?::(\d+))?", asked)
     if parts and parts[1] in present:
-        if int(parts[2] or 0) < (torch.cuda.device_count() if parts[1] == "cuda" else 1):
+        if int(parts[2] or 0) < about(parts[1]).count():
             return torch.device("cpu" if parts[1] == "cpu" else asked)
         raise ValueError(
             f"There is no device {asked!r} on this machine. Choose {parts[1]!r} or a lower index."
         )
-    why = " This build of torch has no CUDA support." if "cuda" in asked and not torch.version.cuda else ""
+    why = ""
+    if "cuda" in asked:
+        why = f" {about('cuda').why_absent() or 'This build of torch has no CUDA support.'}"
     cure = f"Choose from {', '.join(present)}" + ("." if wanted else ", or unset LABKIT_DEVICE.")
     raise ValueError(f"There is no device {asked!r} on this machine.{why} {cure}")
 
 
 def host(device: str | torch.device | None = None) -> Host:
-    """Describe this machine. The device is `device`, else LABKIT_DEVICE, else the first of cuda, mps, cpu."""
-    chosen, cpu, cores, memory = (
-        _choose_device(device),
-        _cpu_name(),
-        limits.usable_cores(),
-        limits.memory_limit(),
+    """Describe this machine. The device is `device`, else LABKIT_DEVICE, else CUDA's, else the CPU."""
+    chosen, cpu, cores = about(_choose_device(device)), about("cpu"), limits.usable_cores()
+    return Host(
+        device=chosen.device,
+        device_name=chosen.name(),
+        cpu=cpu.name(),
+        cores=cores,
+        threads=min(cores, torch.get_num_threads()),
+        memory_bytes=cpu.total_memory(),
+        device_memory_bytes=chosen.total_memory(),
+        simd=cpu.instruction_set(),
+        versions={"Python": platform.python_version(), "torch": str(torch.__version__), **chosen.versions()},
     )
-    name, device_memory = cpu, memory
-    versions = {"Python": platform.python_version(), "torch": str(torch.__version__)}
-    if chosen.type == "cuda":
-        card = torch.cuda.get_device_properties(chosen)
-        name, device_memory = card.name, card.total_memory
-        versions["CUDA"] = str(torch.version.cuda)
-    elif chosen.type == "mps":
-        name, device_memory = "Apple GPU", torch.mps.recommended_max_memory()
-    threads = min(cores, torch.get_num_threads())
-    simd = torch.backends.cpu.get_cpu_capability()
-    return Host(chosen, name, cpu, cores, threads, memory, device_memory, simd, versions)

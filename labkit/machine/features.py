@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,14 +10,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from labkit.core.devices import CPU, about
+from labkit.core.interrupts import guarded, run_interruptibly
+from labkit.core.settings import preserved_state
 from labkit.internals.base import Unavailable
 from labkit.internals.compiler import has_cpp_compiler, toolchain_errors
-from labkit.state import preserved_state
-
-_COMPILER_CURE = {
-    "darwin": "Run `xcode-select --install` and `brew install libomp`.",
-    "win32": "Install the MSVC build tools, and start from their developer prompt.",
-}.get(sys.platform, "Install g++ and the Python headers, or point CXX at a compiler.")
+from labkit.units import first_line
 
 
 @dataclass(frozen=True)
@@ -35,30 +32,26 @@ class Feature:
         return "yes" if self.works else f"no: {self.reason}. {self.cure}"
 
 
-def first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-
-
 def _pointwise(x: Tensor) -> Tensor:
     return x * x + x
 
 
 @functools.cache
+@guarded
 def probe_compile(device: torch.device) -> Feature:
-    name = "torch.compile"
+    name, cure = "torch.compile", about(device).compiler_cure
     with preserved_state(), torch.no_grad():
         warnings.simplefilter("ignore")
         try:
             if device.type == "cpu" and not has_cpp_compiler():
-                return Feature(name, False, "no C++ compiler was found", _COMPILER_CURE)
+                return Feature(name, False, "no C++ compiler was found", cure)
             failures = toolchain_errors()
         except Unavailable as error:
             return Feature(name, False, first_line(error))
         try:
-            torch.compile(_pointwise, dynamic=False)(torch.ones(64, device=device))
+            run_interruptibly(torch.compile(_pointwise, dynamic=False), torch.ones(64, device=device))
         except failures as error:
-            cure = "It needs Triton, a C compiler and a GPU that Triton supports."
-            return Feature(name, False, first_line(error), cure if device.type == "cuda" else _COMPILER_CURE)
+            return Feature(name, False, first_line(error), cure)
     return Feature(name, True)
 
 
@@ -69,21 +62,11 @@ def _script() -> object:
 
 
 @functools.cache
-def probe_torchscript() -> Feature:
-    # With PYTORCH_JIT=0, scripting hands the function back unchanged.
-    if _script() in (None, _pointwise):
-        cure = "Unset PYTORCH_JIT, or use a torch release that has TorchScript."
-        return Feature("TorchScript", False, "TorchScript is switched off or missing", cure)
-    return Feature("TorchScript", True)
+@guarded
+def _optimized_graph(device: torch.device) -> str | RuntimeError:
+    """What TorchScript makes of a pointwise chain on the device, or how it fails."""
 
-
-@functools.cache
-def probe_fusion(device: torch.device) -> Feature:
-    name = "TorchScript fusion"
-    if not (scripting := probe_torchscript()):
-        return Feature(name, False, scripting.reason, scripting.cure)
-
-    def optimized_graph() -> str:
+    def optimize() -> str:
         scripted, x = _script(), torch.ones(64, device=device)
         assert callable(scripted)
         for _ in range(4):
@@ -93,19 +76,35 @@ def probe_fusion(device: torch.device) -> Feature:
     # The last executed graph is kept for each thread, so another thread leaves the user's alone.
     with ThreadPoolExecutor(1) as pool:
         try:
-            graph = pool.submit(optimized_graph).result()
+            return pool.submit(optimize).result()
         except RuntimeError as error:
-            return Feature(name, False, first_line(error), "Use torch.compile instead.")
-    if "TensorExprGroup" in graph:
+            return error
+
+
+@functools.cache
+def probe_torchscript(device: torch.device = CPU) -> Feature:
+    # With PYTORCH_JIT=0, scripting hands the function back unchanged.
+    if _script() in (None, _pointwise):
+        cure = "Unset PYTORCH_JIT, or use a torch release that has TorchScript."
+        return Feature("TorchScript", False, "TorchScript is switched off or missing", cure)
+    # On CUDA a scripted function is fused as it warms up, so it cannot run if NVRTC cannot compile.
+    if isinstance(error := _optimized_graph(device), RuntimeError):
+        return Feature("TorchScript", False, first_line(error), "Use torch.compile instead.")
+    return Feature("TorchScript", True)
+
+
+def probe_fusion(device: torch.device) -> Feature:
+    name = "TorchScript fusion"
+    if not (scripting := probe_torchscript(device)):
+        return Feature(name, False, scripting.reason, scripting.cure)
+    if "TensorExprGroup" in str(_optimized_graph(device)):
         return Feature(name, True)
-    why = (
-        "this build of torch has no LLVM code generator" if device.type == "cpu" else f"{device} has no fuser"
-    )
+    why = "this build of torch has no LLVM code generator" if device == CPU else f"{device} has no fuser"
     return Feature(name, False, why, "Use torch.compile, or a CUDA device.")
 
 
 def probe_bfloat16(device: torch.device) -> Feature:
-    if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+    if about(device).emulates_bfloat16():
         return Feature("bfloat16", False, "this GPU only emulates it", "Use float16.")
     try:
         torch.ones(2, device=device, dtype=torch.bfloat16)

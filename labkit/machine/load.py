@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
+ENOUGH_CORES = 0.75  # of the threads in use. With less left over by other programs, a timing is disturbed
 SHORTEST_S = 0.2  # the system counts CPU time in ticks of 10 ms, so a shorter stretch says little
 
 

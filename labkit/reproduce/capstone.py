@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from labkit.reproduce.rows import Row
-from labkit.timing import ResultsDiffer, compare
-from labkit.timing.agreement import difference
+from labkit.timing import compare
 from labkit.workloads import capstone
 
 CASE = "Capstone, forward and backward"
@@ -20,9 +19,6 @@ def run(device: torch.device, budget_s: float) -> Iterator[Row]:
         "starting model": partial(capstone.step, capstone.Classifier().to(device), *batch),
         "all five repairs": partial(capstone.step, capstone.repaired().to(device), *batch),
     }
-    # Checked here, because the floor that races with them computes something else.
-    if problem := difference(variants["all five repairs"](), variants["starting model"]()):
-        raise ResultsDiffer(f"The repaired model differs from the starting model: {problem}.")
-    race = compare(variants | {"floor": capstone.floor(device=device)}, budget_s=budget_s, check=False)
+    race = compare(variants | {"floor": capstone.floor(device=device)}, budget_s=budget_s, floors=["floor"])
     yield Row.of(CASE, race, "all five repairs", at_least=3, note="logits and gradients agree")
     yield Row.of(CASE, race, "floor", note="the matrix products alone")

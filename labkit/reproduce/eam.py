@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
+from labkit.core.devices import about
 from labkit.machine import host
 from labkit.reproduce.rows import Row
 from labkit.timing import compare
@@ -13,7 +14,7 @@ LENGTH = 100
 
 
 def run(device: torch.device, budget_s: float) -> Iterator[Row]:
-    dtypes = [torch.float32] if device.type == "mps" else [torch.float32, torch.float64]
+    dtypes = [torch.float32, torch.float64] if about(device).has_float64 else [torch.float32]
     names = {dtype: str(dtype).removeprefix("torch.") for dtype in dtypes}
     x = eam.distances(LENGTH, dtype=dtypes[-1], device=device)
     race = compare(eam.ladder(x), inputs=lambda: (x,), budget_s=budget_s)

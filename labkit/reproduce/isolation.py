@@ -30,8 +30,8 @@ def print_rows(name: str, device: str, threads: str, budget_s: str) -> None:
     try:
         for row in import_module(f"labkit.reproduce.{name}").run(torch.device(device), float(budget_s)):
             send(row)
-    except (MemoryError, torch.OutOfMemoryError) as refusal:
-        send(Row.skipped(name, str(refusal)))
+    except (MemoryError, RuntimeError) as error:
+        send(Row.for_lack_of_memory(name, error))
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from labkit.core.results import Result
 from labkit.machine import Host, host
 from labkit.reproduce.isolation import rows_from_new_process
 from labkit.reproduce.rows import Row
@@ -21,7 +22,7 @@ JSON_FORMAT = 1
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
+class Report(Result):
     machine: Host
     rows: tuple[Row, ...]
     interrupted: bool = False

@@ -9,14 +9,15 @@ from typing import Any
 
 import torch
 
+from labkit.core.clock import gpu_seconds
+from labkit.core.devices import about
+from labkit.core.values import clone_tree
 from labkit.internals.compiler import toolchain_errors
 from labkit.machine import host
-from labkit.machine.features import first_line
 from labkit.memory import footprint
 from labkit.reproduce.rows import Row
 from labkit.timing import compare
-from labkit.timing.clock import gpu_seconds
-from labkit.trees import clone_tree
+from labkit.units import first_line
 from labkit.workloads import residual
 
 TARGETS = {1024: 1.4, 4096: 2.0}  # tokens -> the fastest variant over the 2022 block, on a CPU
@@ -30,12 +31,13 @@ def _race(
     budget_s: float,
     target: float | None,
 ) -> Iterator[Row]:
-    device = args[0].device
+    device, kind = args[0].device, about(args[0].device)
     race = compare(variants, inputs=lambda: args, budget_s=budget_s, title=case)
     for name, fn in variants.items():
         row = Row.of(case, race, name, at_least=target if name == race.fastest else None)
-        on_gpu = gpu_seconds(fn, lambda: clone_tree(args), device) if device.type == "cuda" else None
-        yield replace(row, peak_bytes=footprint(fn, *clone_tree(args)).peak_bytes, gpu_seconds=on_gpu)
+        on_gpu = gpu_seconds(fn, lambda: clone_tree(args), device) if kind.is_accelerator else None
+        peak = footprint(fn, *clone_tree(args)).peak_bytes if kind.reports_allocations else None
+        yield replace(row, peak_bytes=peak, gpu_seconds=on_gpu)
 
 
 def _level(tokens: int, device: torch.device, dtype: torch.dtype, budget_s: float) -> Iterator[Row]:
@@ -79,5 +81,5 @@ def run(device: torch.device, budget_s: float) -> Iterator[Row]:
         for tokens in TARGETS:
             try:
                 yield from _level(tokens, device, dtype, budget_s)
-            except MemoryError as refusal:
-                yield Row.skipped(f"block, {tokens:,} tokens", str(refusal))
+            except (MemoryError, RuntimeError) as error:
+                yield Row.for_lack_of_memory(f"block, {tokens:,} tokens", error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from labkit.core.devices import out_of_memory
 from labkit.timing import Comparison, Speedup
 from labkit.units import format_ratio
 
@@ -40,6 +41,13 @@ class Row:
     @classmethod
     def skipped(cls, case: str, reason: str) -> Row:
         return cls(case, note=f"skipped: {reason}")
+
+    @classmethod
+    def for_lack_of_memory(cls, case: str, error: Exception) -> Row:
+        """A skipped row if that is what the error says. Any other error is raised again."""
+        if (refusal := out_of_memory(error)) is None:
+            raise error
+        return cls.skipped(case, str(refusal).partition("\n")[0][:300])
 
     @property
     def met(self) -> bool | None:

@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from labkit.core.results import printable
 from labkit.units import format_ratio
 
 Verdict = Literal["faster", "slower", "same", "unresolved"]
@@ -48,7 +49,7 @@ class Speedup:
         return f"{format_ratio(self.low)[:-1]} to {format_ratio(self.high)[:-1]}"
 
     def __str__(self) -> str:
-        return f"{format_ratio(self.estimate)} ({self.interval})"
+        return printable(f"{format_ratio(self.estimate)} ({self.interval})")
 
 
 def _outside_fixed(n: int) -> int:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import plotly.graph_objects as go
 
+from labkit.core.frames import cell_name
 from labkit.inplace.advising import Advice, Edit, Refusal
-from labkit.source import cell_name
 from labkit.views.base import figure, html, render
 from labkit.views.charts import label, new_figure
 from labkit.views.colours import PALETTE

@@ -9,7 +9,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from labkit.graphs import AutogradGraph, CompiledGraph, JitGraph
-from labkit.graphs.autograd import BackwardNode, SavedTensor
+from labkit.graphs.autograd import LISTED_NODES, BackwardNode, SavedTensor
 from labkit.graphs.compiled import CapturedGraph
 from labkit.graphs.dag import Kind, Node
 from labkit.graphs.torchscript import Stage
@@ -20,6 +20,7 @@ from labkit.views.colours import PALETTE
 from labkit.views.drawing import NODE_LIMIT, draw
 
 _GRAPHS_DRAWN = 12
+_GROUPS_SHOWN = 8
 
 
 def _render(part: str, **context: Any) -> str:
@@ -45,13 +46,14 @@ def _box(node: BackwardNode) -> Node:
         kind = "stale" if any(tensor.stale for tensor in node.saved) else "saves"
     # A box has room for a few lines, and the stale and the large tensors matter most.
     saved = sorted(node.saved, key=lambda tensor: (not tensor.stale, -tensor.bytes))
-    details = tuple(line for tensor in saved for line in _saved_lines(tensor))
+    details = tuple(line for tensor in saved[:20] for line in _saved_lines(tensor))
     return Node(node.name, kind, node.inputs, details, node.location)
 
 
 @html.register
 def _autograd_html(graph: AutogradGraph) -> str:
-    return _render("_autograd_graph.html", graph=graph, nodes=[_box(node) for node in graph.nodes])
+    nodes, groups = list(map(_box, graph.nodes)), graph.by_module if len(graph.nodes) > LISTED_NODES else ()
+    return _render("_autograd_graph.html", graph=graph, nodes=nodes, groups=groups, most_groups=_GROUPS_SHOWN)
 
 
 @html.register

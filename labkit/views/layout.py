@@ -14,7 +14,7 @@ from labkit.graphs.dag import Node
 from labkit.units import plural
 
 Point = tuple[float, float]
-_LAYER_GAP, _BOX_GAP, _SWEEPS = 26, 10, 12
+_LAYER_GAP, _BOX_GAP, _SWEEPS, _MANY_INPUTS = 26, 10, 12, 8
 
 
 @dataclass(frozen=True)
@@ -107,12 +107,14 @@ def lay_out(nodes: Sequence[Node], sizes: Sequence[Point]) -> Layout:
     lengths = [0.0] * (max(layers) + 1)
     for layer, (length, _) in zip(layers, sizes, strict=True):
         lengths[layer] = max(lengths[layer], length)
-    # A long edge gets a waypoint in each layer that it passes. Edges from one node share theirs.
+    # A long edge gets a waypoint in each layer that it passes. Edges from one node share theirs, and so do
+    # the edges into a node with many inputs, such as a `stack`.
     waypoints: dict[tuple[int, int], int] = {}
     paths = []
     for target, node in enumerate(nodes):
         for source in node.inputs:
-            passed = [(source, layer) for layer in range(layers[source] + 1, layers[target])]
+            owner = ~target if len(node.inputs) > _MANY_INPUTS else source
+            passed = [(owner, layer) for layer in range(layers[source] + 1, layers[target])]
             for key in passed:
                 if key not in waypoints:
                     waypoints[key] = len(layers)

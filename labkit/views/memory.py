@@ -5,6 +5,7 @@ from __future__ import annotations
 import plotly.graph_objects as go
 
 from labkit.memory import Footprint
+from labkit.memory.result import KINDS
 from labkit.units import format_bytes
 from labkit.views.base import figure, html, render
 from labkit.views.charts import label, new_figure
@@ -17,9 +18,18 @@ _COLUMNS = 300  # of the small timeline. Each shows the highest level of its eve
 def _html(result: Footprint) -> str:
     levels = [0, *(event.live_bytes for event in result.timeline)]
     width = -(-len(levels) // _COLUMNS)
-    heights = [max(levels[i : i + width]) / (result.peak_bytes or 1) for i in range(0, len(levels), width)]
+    peak = result.peak_bytes or 1
+    heights = [max(levels[i : i + width]) / peak for i in range(0, len(levels), width)]
     outline = "".join(f"V{100 - 96 * height:.1f}h1" for height in heights)
-    return render("footprint.html", result=result, outline=outline, columns=len(heights))
+    return render(
+        "footprint.html",
+        result=result,
+        allocated=result.allocated_bytes,
+        outline=outline,
+        columns=len(heights),
+        kinds={kind: nbytes for kind, nbytes in result.at_high_water.items() if nbytes},
+        colours=dict(zip(KINDS, [*PALETTE[:5], "var(--lk-grey)"], strict=True)),
+    )
 
 
 @figure.register

@@ -64,7 +64,10 @@ def _comparison_figure(result: Comparison) -> go.Figure:
     if why := _why_apart(result):
         chart.layout.title.subtitle.text += f". {why}"
     gains = {name: f"speedup {result.speedup(name)}" for name in result.names} | {result.baseline: "baseline"}
-    ticks = [f"<b>{label(name)}</b><br>{gain}" for name, gain in gains.items()]
+    ticks = [
+        f"<b>{label(name)}</b><br>{', '.join(filter(None, [gain, result.remark(name)]))}"
+        for name, gain in gains.items()
+    ]
     chart.update_yaxes(tickvals=list(map(label, result.names)), ticktext=ticks)
     return chart.update_layout(height=150 + 48 * len(result.names))
 

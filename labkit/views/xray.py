@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 
 from labkit.layers import Ceilings, XRay
 from labkit.layers.result import LAYERS, Bound
-from labkit.layers.roofs import format_rate
+from labkit.machine.ceilings import format_rate
 from labkit.units import format_bytes, three_digits
 from labkit.views.base import figure, html, render
 from labkit.views.charts import label, new_figure

@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from labkit.core.trees import tensors_in
 from labkit.internals.dispatch import DispatchMode
-from labkit.trees import tensors_in
 
 VOCABULARY, WIDTH, HEADS, PROTOTYPES, CLASSES = 1000, 64, 8, 24, 10
 

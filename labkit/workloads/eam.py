@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from labkit.core.agreement import difference
 from labkit.timing import Comparison, ResultsDiffer, compare
-from labkit.timing.agreement import difference
 
 Gradient = Callable[[Tensor], Tensor]
 

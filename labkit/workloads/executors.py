@@ -14,12 +14,13 @@ from typing import Any, Literal
 
 import torch
 
+from labkit.core.trees import tensors_in
+from labkit.core.values import clone_tree
 from labkit.graphs.torchscript import INSPECT_ONLY_ELEMENTS
 from labkit.internals import jit
 from labkit.internals.base import Unavailable
 from labkit.internals.dispatch import DispatchMode
 from labkit.machine.processes import run_python
-from labkit.trees import clone_tree, tensors_in
 
 Calls = Mapping[str, tuple[Any, ...]]
 Strategy = list[tuple[str, int]]

@@ -22,10 +22,11 @@ import numpy as np
 import psutil
 import torch
 
+from labkit.core import clock
+from labkit.core.interrupts import raise_if_stopped
+from labkit.core.settings import using_threads
 from labkit.machine.processes import kill_tree, run_python
-from labkit.state import using_threads
-from labkit.timing import Comparison, Sweep, clock, scaled
-from labkit.timing.interrupts import raise_if_stopped
+from labkit.timing import Comparison, Sweep
 from labkit.timing.results import Timing
 from labkit.units import plural
 
@@ -113,11 +114,7 @@ def run_elsewhere(
 def repeated(measure: Callable[[], T], budget_s: float) -> list[T]:
     """The results of calling `measure` until the budget is spent, and at least eight of them."""
     raise_if_stopped()
-    results: list[T] = []
-    end = clock.now() + scaled(budget_s)
-    while len(results) < FEWEST_REPEATS or clock.now() < end:
-        results.append(measure())
-    return results
+    return [measure() for _ in clock.rounds(clock.scaled(budget_s), FEWEST_REPEATS)]
 
 
 def _in_turns(
@@ -144,13 +141,9 @@ def race_threads(fn: Callable[[], object], counts: Iterable[int], budget_s: floa
 
     def sample(count: int) -> float:
         with using_threads(count):
-            settled, times = clock.now() + SETTLE_S, list[float]()
-            while clock.now() < settled:
+            for _ in clock.rounds(SETTLE_S):
                 fn()
-            end = clock.now() + SETTLE_S / 2
-            while not times or clock.now() < end:
-                times.append(clock.time_calls(fn, [()], []))
-        return median(times)
+            return median(clock.time_calls([fn]) for _ in clock.rounds(SETTLE_S / 2))
 
     return _in_turns({plural(n, "thread"): partial(sample, n) for n in counts}, budget_s, "", counts[-1])
 

@@ -15,8 +15,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from labkit.core.settings import using_threads
 from labkit.memory import footprint
-from labkit.state import using_threads
 from labkit.timing import scaled
 from labkit.timing.statistics import Speedup, paired_speedup
 from labkit.workloads.ranks import run_ranks

@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -33,7 +33,7 @@ T = TypeVar("T")
 # An interpreter with torch and an optimizer loaded, not counting pages that it shares with others.
 PROCESS_BYTES = 250 * 2**20
 
-_BOOT = "import sys; sys.path[:0] = sys.argv[3:]; from labkit.workloads.ranks import _serve; _serve()"
+_BOOT = "import sys; sys.path[:0] = sys.argv[4:]; from labkit.workloads.ranks import _serve; _serve()"
 
 
 def _loopback() -> str | None:
@@ -90,14 +90,18 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)  # the parent never writes, so this returns when it is gone, even after SIGKILL
+def _exit_with_parent(parent: int) -> None:
+    """This polls, because on Windows a thread that waits on a pipe can keep others from loading DLLs."""
+    with suppress(psutil.Error):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.1)
     os._exit(1)
 
 
 def _serve() -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
     folder, rank = Path(sys.argv[1]), int(sys.argv[2])
+    threading.Thread(target=_exit_with_parent, args=[int(sys.argv[3])], daemon=True).start()
     fn, args, processes, timeout_s = pickle.loads((folder / "job").read_bytes())
     store = dist.FileStore(str(folder / "store"), processes)
     # Longer than the parent's limit, so that a hang is always reported as a timeout.
@@ -158,8 +162,16 @@ def run_ranks(fn: Callable[..., T], *args: Any, processes: int = 2, timeout_s: f
         ranks = []
         for rank in range(processes):
             log = cleanup.enter_context((folder / f"log{rank}").open("wb"))
-            command = [sys.executable, "-c", _BOOT, str(folder), str(rank), *map(str, sys.path)]
-            process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=log, stderr=log)
+            command = [
+                sys.executable,
+                "-c",
+                _BOOT,
+                str(folder),
+                str(rank),
+                str(os.getpid()),
+                *map(str, sys.path),
+            ]
+            process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
             ranks.append(cleanup.enter_context(process))
             cleanup.callback(_stop, process)
         _wait(ranks, folder, timeout_s)

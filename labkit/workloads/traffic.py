@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
+from labkit.core.trees import tensors_in
 from labkit.internals.dispatch import DispatchMode
-from labkit.trees import tensors_in
 
 
 @dataclass(frozen=True)

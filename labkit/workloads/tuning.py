@@ -15,9 +15,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from labkit.core.trees import device_of
 from labkit.memory import footprint
 from labkit.timing import ResultsDiffer, Speedup, compare
-from labkit.trees import device_of
 
 ARMS = 5
 BATCH = 256

@@ -45,7 +45,10 @@ def test_declared_writes_are_found():
 
 
 def test_allocator_events():
-    (event,) = profiler.allocator_events(lambda: torch.zeros(4))
+    with profiler.profiling(detailed=True) as profile, profiler.named_range()(profiler.MARK + "mine"):
+        kept = torch.zeros(4)
+    mark, event = profiler.allocator_events(profile)
+    assert mark.name == "mine" and event.pointer == kept.data_ptr()
     assert (event.nbytes, event.operator, event.device.type) == (16, "aten::zeros", "cpu")
     assert not profiler.profiler_is_running()
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from labkit.internals import kernels
-from labkit.internals.kernels import Operand
+from labkit.internals import dynamo, kernels, profiler
+from labkit.internals.kernels import TensorSpec
 
 CPU = torch.device("cpu")
 
@@ -12,13 +12,13 @@ def test_events_nest_and_carry_shapes_and_allocations(as_in_torch_2_10, monkeypa
     if as_in_torch_2_10:
         monkeypatch.setattr(kernels, "_has_strides", lambda: False)
     x = torch.ones(2, 3, dtype=torch.int64).T
-    with kernels.profiling(CPU, detailed=True) as profile, kernels.named_range()("outer"):
+    with profiler.profiling(detailed=True) as profile, profiler.named_range()("outer"):
         result = x.sum(0, True)
     (outer,) = kernels.event_tree(profile, CPU)
     (event,) = outer.children
     assert (outer.name, event.name, event.kept) == ("outer", "aten::sum", result.nbytes)
     tensors, values = event.arguments()
-    assert tensors[0] == [Operand((3, 2), (1, 3), torch.int64)] and values[1:3] == [[0], True]
+    assert tensors[0] == [TensorSpec((3, 2), (1, 3), torch.int64)] and values[1:3] == [[0], True]
     spans = kernels.outermost_spans(profile, lambda name: name.startswith("aten::"))
     assert [name for name, _, _ in spans] == ["outer", "aten::sum"]
     assert capfd.readouterr().err == ""
@@ -26,7 +26,7 @@ def test_events_nest_and_carry_shapes_and_allocations(as_in_torch_2_10, monkeypa
 
 def test_recording_can_pause():
     x, switch = torch.ones(2), kernels.recording_switch()
-    with kernels.profiling(CPU, detailed=False) as profile:
+    with profiler.profiling(detailed=False) as profile:
         switch(False)
         x.sin()
         switch(True)
@@ -48,7 +48,7 @@ def test_hidden_code_is_not_compiled():
     def refuse(graph, inputs):
         raise AssertionError("Dynamo compiled it")
 
-    kernels.hide_from_dynamo(hidden.__code__)
+    dynamo.hide_from_dynamo(hidden.__code__)
     assert torch.compile(hidden, backend=refuse)(torch.zeros(1)) == 0
 
 

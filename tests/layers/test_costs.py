@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from labkit import xray
-from labkit.layers.tally import layout_of
+from labkit.layers.kernel_stats import layout_of
 
 pytestmark = pytest.mark.usefixtures("known_ceilings")
 

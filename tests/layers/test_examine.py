@@ -10,7 +10,10 @@ import torch
 from torch import nn
 
 from labkit import host, xray
-from labkit.layers import examine, interpreter, passes
+from labkit.core.call import Call
+from labkit.core.repeats import repeating
+from labkit.layers import examine, interpreter, measuring
+from tests.witness import Witness
 
 pytestmark = pytest.mark.usefixtures("known_ceilings")
 
@@ -112,29 +115,29 @@ def test_a_training_step_of_a_conv_net_leaves_it_as_it_was():
     ],
 )
 def test_every_run_gets_the_original_arguments(change):
-    batch, seen = {"x": torch.ones(3)}, []
+    batch, seen = {"x": torch.ones(3)}, Witness()
 
     def mutate(batch):
-        seen.append(batch["x"].tolist())
+        seen.note(batch["x"].tolist())
         change(batch)
 
     picture = xray(mutate, batch)
-    assert all(values == [1, 1, 1] for values in seen)
+    assert len(seen.notes) >= 9 and all(values == [1, 1, 1] for values in seen.notes)
     assert batch["x"].tolist() == [1, 1, 1] and batch["x"]._version == 0
     assert any("changes its arguments" in note for note in picture.notes)
 
 
 def test_a_long_loop_is_sampled_and_still_counted():
     def loop(x):
-        for _ in range(passes.MOST_OPERATORS + 1):
+        for _ in range(measuring.SAMPLED_ABOVE + 1):
             x = x.neg()
         return x + x
 
     picture = xray(loop, torch.ones(4))
-    assert picture.frontend.operators == {"neg": passes.MOST_OPERATORS + 1, "add": 1}
-    assert by_text(picture)["x = x.neg()"] == {"neg": passes.MOST_OPERATORS + 1}
+    assert picture.frontend.operators == {"neg": measuring.SAMPLED_ABOVE + 1, "add": 1}
+    assert by_text(picture)["x = x.neg()"] == {"neg": measuring.SAMPLED_ABOVE + 1}
     assert by_text(picture)["return x + x"] == {"add": 1}
-    assert picture.backend.calls == picture.backend.allocations == passes.MOST_OPERATORS + 2
+    assert picture.backend.calls == picture.backend.allocations == measuring.SAMPLED_ABOVE + 2
 
 
 def test_sampling_is_dropped_if_it_misses_a_large_operator():
@@ -142,9 +145,9 @@ def test_sampling_is_dropped_if_it_misses_a_large_operator():
         for _ in range(500):
             x.neg()
 
-    subject = passes.Subject(loop, (torch.ones(4),))
-    made_up = passes.Outline({"neg": 10**6}, seconds=1e6, inside_seconds=1e6, longest_seconds=1e6)
-    assert passes.detail(subject, made_up)[2] is False
+    made_up = measuring.Outline({"neg": 10**6}, seconds=1e6, inside_seconds=1e6, longest_seconds=1e6)
+    with repeating(Call(loop, (torch.ones(4),))) as repeats:
+        assert not measuring.detail(measuring.Subject(repeats), made_up)[0].sampled
 
 
 def test_operators_after_a_long_stretch_of_python_are_kept(monkeypatch):
@@ -234,7 +237,7 @@ def test_an_interrupt_comes_through_and_leaves_nothing(fails_at, monkeypatch):
 
 
 def test_no_fault_counter(monkeypatch):
-    monkeypatch.setattr(passes, "page_faults", lambda: None)
+    monkeypatch.setattr(measuring, "page_faults", lambda: None)
     picture = xray(torch.neg, torch.ones(1))
     assert picture.abstraction.page_faults is None and "does not count page faults" in repr(picture)
 

@@ -5,8 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from labkit.layers import verdict
+from labkit.layers.evidence import Evidence
 from labkit.layers.result import Kernel
-from labkit.layers.verdict import Evidence, diagnose
 from tests.layers.made_up import CEILINGS, MiB
 
 
@@ -15,7 +16,9 @@ def kernel(seconds, flops, nbytes, calls=1, **more):
 
 
 def judge(seconds, *kernels, ceilings=CEILINGS, **more):
-    return diagnose(Evidence(seconds, kernels, ceilings, operators=sum(k.calls for k in kernels), **more))
+    return verdict.judge(
+        Evidence(seconds, kernels, ceilings, operators=sum(k.calls for k in kernels), **more)
+    )
 
 
 TINY_LOOP = kernel(0.02, 4e4, 48e4, calls=10_000)
@@ -24,7 +27,7 @@ STREAM = kernel(0.04, 1e7, 300e6)
 
 
 @pytest.mark.parametrize(
-    ("seconds", "kernels", "verdict"),
+    ("seconds", "kernels", "bound"),
     [
         (0.015, [TINY_LOOP], "overhead"),  # the profiler made the kernels look longer than the call
         (0.026, [PRODUCT], "compute"),
@@ -35,9 +38,9 @@ STREAM = kernel(0.04, 1e7, 300e6)
         (0.100, [], "overhead"),
     ],
 )
-def test_the_largest_share_wins(seconds, kernels, verdict):
+def test_the_largest_share_wins(seconds, kernels, bound):
     found = judge(seconds, *kernels)
-    assert found.verdict == verdict
+    assert found.verdict == bound
     assert found.evidence and found.advice
 
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from labkit import host
-from labkit.machine import limits, require_memory
+from labkit.core import limits
+from labkit.machine import require_memory
 from labkit.machine.processes import run_python
 
 GIB = 2**30

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from labkit.timing import clock, progress
+from labkit.core import clock
+from labkit.timing import progress
 
 
 class FakeClock:

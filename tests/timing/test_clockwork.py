@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from labkit import compare, sweep
-from labkit.timing import clock, progress, supply
+from labkit.core import call
+from labkit.timing import progress
 
 
 def test_finds_a_small_difference_on_a_drifting_machine(fake):
@@ -49,25 +50,10 @@ def test_the_order_is_shuffled(fake):
 
 
 def test_making_inputs_is_never_timed(fake, monkeypatch):
-    copy = supply.clone_tree
-    monkeypatch.setattr(supply, "clone_tree", lambda args: fake.costing(1)() or copy(args))
+    copy = call.clone_tree
+    monkeypatch.setattr(call, "clone_tree", lambda args: fake.costing(1)() or copy(args))
     result = compare({"a": lambda x: fake.costing(1e-3)(x.add_(1))}, inputs=lambda: (torch.ones(3),))
     assert [result.seconds("a"), result.first_call("a")] == pytest.approx([1e-3, 1e-3])
-
-
-def test_waits_for_an_asynchronous_device(fake, monkeypatch):
-    queue = [99.0]  # earlier work, which is not the variants' to pay for
-
-    def drain(device):
-        fake.time += sum(queue)
-        queue.clear()
-
-    monkeypatch.setattr(clock, "busy_devices", lambda: [torch.device("cuda", 0)])
-    monkeypatch.setattr(clock, "synchronize", drain)
-    result = compare({"a": lambda: queue.append(4e-3), "b": lambda: queue.append(1e-3)}, budget_s=0.1)
-    assert result.first_call("a") == pytest.approx(4e-3)
-    assert result.speedup("b").estimate == pytest.approx(4)
-    assert result.device == "cuda:0"
 
 
 def interrupting(fake, at):

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from labkit import ResultsDiffer, compare, sweep
-from labkit.timing import VariantFailed, clock, supply
+from labkit.core import call, clock
+from labkit.timing import VariantFailed, inputs
 
 
 def race(variants, *args, **options):
@@ -62,7 +63,7 @@ def test_an_input_keeps_the_graph_behind_it():
 
 
 def test_fresh_inputs_take_bounded_memory(monkeypatch):
-    alive, most, copy = weakref.WeakSet(), [], supply.clone_tree
+    alive, most, copy = weakref.WeakSet(), [], call.clone_tree
 
     def counted(args):
         twin = copy(args)
@@ -70,8 +71,8 @@ def test_fresh_inputs_take_bounded_memory(monkeypatch):
         most.append(len(alive))
         return twin
 
-    monkeypatch.setattr(supply, "clone_tree", counted)
-    race({"touch": lambda x: x[0].add_(1)}, torch.zeros(supply.BATCH_BYTES // 16))
+    monkeypatch.setattr(call, "clone_tree", counted)
+    race({"touch": lambda x: x[0].add_(1)}, torch.zeros(inputs.BATCH_BYTES // 16))
     assert max(most) <= 4
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from labkit.core.trees import tensor_bytes
 from labkit.course.scoring import Judge, exercise
 from labkit.graphs import autograd_graph
 from labkit.memory import footprint
-from labkit.trees import tensor_bytes
 from labkit.units import format_bytes
 from labkit.workloads.eam import density
 from labkit.workloads.traffic import passes

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from labkit.core.agreement import difference
+from labkit.core.settings import using_threads
 from labkit.course.scoring import Judge, exercise
 from labkit.memory import footprint
-from labkit.state import using_threads
-from labkit.timing.agreement import difference
 from labkit.units import format_bytes
 
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from labkit.core.trees import tensor_bytes
 from labkit.course.scoring import Judge, exercise
 from labkit.memory import footprint
-from labkit.trees import tensor_bytes
 from labkit.units import format_bytes
 from labkit.workloads import capstone
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
+from labkit.core.trees import tensor_bytes
 from labkit.course.exercises.python_layer import CallCounter
 from labkit.course.scoring import Judge, exercise
 from labkit.graphs import autograd_graph, compiled_graph
 from labkit.internals.dispatch import DispatchMode
 from labkit.memory import footprint
-from labkit.trees import tensor_bytes
 from labkit.units import format_bytes
 
 

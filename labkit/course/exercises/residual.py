@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from labkit.core.trees import tensor_bytes
 from labkit.course.scoring import Judge, exercise
 from labkit.memory import footprint
-from labkit.trees import tensor_bytes
 from labkit.units import format_bytes
 
 

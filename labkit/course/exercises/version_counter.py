@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from labkit.core.trees import tensor_bytes
 from labkit.course.scoring import Judge, exercise
 from labkit.inplace.blaming import blame
 from labkit.memory import footprint
-from labkit.trees import tensor_bytes
 from labkit.units import format_bytes
 
 

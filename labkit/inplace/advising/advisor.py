@@ -5,20 +5,30 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
+from torch import nn
+
+from labkit.core.call import Call, require_callable
+from labkit.core.frames import locate
+from labkit.core.interrupts import guarded
+from labkit.core.repeats import Repeats, repeating
+from labkit.core.results import TooLarge
+from labkit.inplace.advising import batches
 from labkit.inplace.advising.documents import Document, position
+from labkit.inplace.advising.expressions import Expression, Option
 from labkit.inplace.advising.records import Trace
-from labkit.inplace.advising.rehearsal import Rehearsal
 from labkit.inplace.advising.results import Advice, Obstacle, Refusal
 from labkit.inplace.advising.rewriting import Rewrite, rewrite_source
-from labkit.inplace.advising.sandbox import Sandbox
-from labkit.inplace.advising.sites import Option, Site
+from labkit.inplace.advising.runs import eagerly
 from labkit.inplace.advising.swapping import Census
 from labkit.inplace.advising.tracing import trace_call
-from labkit.source import callable_name, locate, require_callable
+from labkit.inplace.advising.verification import Rehearsal
+from labkit.internals.base import Unavailable
+from labkit.internals.profiler import profiler_is_running
 
-Choices = dict[Site, Option]
+Choices = dict[Expression, Option]
 
 _NO_SOURCE = "its source cannot be read; define it in a file or a notebook cell"
 _STALE = "its source differs from the code that ran; run the cell or import the file again"
@@ -28,27 +38,37 @@ _NO_GRAPH = (
 )
 
 
-def advise(fn: Callable[..., Any], *args: Any, training: bool = True) -> Advice:
-    """Find the pointwise operations in `fn(*args)` that can safely go in place, and why the rest cannot.
+@guarded
+def advise(fn: Callable[..., Any], *args: Any, training: bool = True, **kwargs: Any) -> Advice:
+    """Find the pointwise operations of a call that can safely go in place, and why the rest cannot.
 
     With `training=False` the call runs under `no_grad`, and the advice holds for inference only. `fn` runs
-    several times, on copies of `args`; tensors, gradients and module state are put back each time.
-    Nothing is written to disk.
+    several times, each from the same state, which is put back afterwards. Nothing is written to disk.
     """
     require_callable(fn, "advise")
     if not isinstance(training, bool):
         raise TypeError(f"training must be True or False, and got {training!r}.")
-    advisor = _Advisor(Sandbox(fn, args, training))
-    choices = advisor.choose()
-    edits = [site.edit(option) for site, option in choices.items()]
+    call = Call(fn, args, kwargs)
+    with repeating(call) as repeats:
+        if any(map(nn.parameter.is_lazy, repeats.tensors)):
+            raise ValueError(
+                f"{call.name} has lazy parameters, so its first call is unlike the later ones. "
+                "Call it once yourself, then ask advise again."
+            )
+        advisor = _Advisor(repeats, training)
+        choices = advisor.choose()
+        peak = advisor.peak_bytes(choices)
+        fragile = advisor.batch_cautions(choices)
+    edits = [expression.edit(option, fragile.get(expression, "")) for expression, option in choices.items()]
     return Advice(
-        callable_name(fn),
+        call.name,
         training,
         tuple(sorted(edits, key=_place)),
         tuple(sorted(advisor.refusals, key=_place)),
         {document.filename: text for document, text in _rewrite(choices).items()},
-        {site.document.filename: site.document.text for site in advisor.sites},
-        tuple(advisor.trace.notes),
+        {expression.document.filename: expression.document.text for expression in advisor.expressions},
+        (*advisor.trace.notes, *repeats.snapshot.notes()),
+        peak,
     )
 
 
@@ -58,93 +78,102 @@ def _place(item: Any) -> tuple[str, int]:
 
 def _rewrite(choices: Choices) -> dict[Document, str]:
     rewrites: dict[Document, dict[ast.AST, Rewrite]] = {}
-    for site, option in choices.items():
+    for expression, option in choices.items():
         assert isinstance(option.rewrite, Rewrite)
-        rewrites.setdefault(site.document, {})[site.node] = option.rewrite
+        rewrites.setdefault(expression.document, {})[expression.node] = option.rewrite
     return {document: rewrite_source(document, chosen) for document, chosen in rewrites.items()}
 
 
-def _changes_strides(site: Site, option: Option) -> bool:
-    return any(operand.strides for operand in site.seen(option))
+def _compiled(choices: Choices) -> dict[Document, CodeType]:
+    return {document: document.compile(text) for document, text in _rewrite(choices).items()}
 
 
-def _risk(site: Site, option: Option) -> tuple[bool, bool]:
+def _changes_strides(expression: Expression, option: Option) -> bool:
+    return any(operand.strides for operand in expression.seen(option))
+
+
+def _risk(expression: Expression, option: Option) -> tuple[bool, bool]:
     """A temporary comes before a variable, which a path that was not traced is more likely to need."""
-    return _changes_strides(site, option), isinstance(option.target, ast.Name)
+    return _changes_strides(expression, option), isinstance(option.target, ast.Name)
 
 
 class _Advisor:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, repeats: Repeats, training: bool) -> None:
+        self.repeats, self.training = repeats, training
         self.refusals: list[Refusal] = []
         self.veto: Obstacle | None = None
-        self.trace = self._trace(sandbox)
-        self.sites = self._find_sites()
-        self.rehearsal = Rehearsal(sandbox, self.trace)
-        if sandbox.training and self.sites and not self.trace.recorded_graph:
+        self.trace = self._first_trace()
+        self.expressions = self._find_expressions()
+        self.rehearsal = Rehearsal(repeats, training, self.trace)
+        if training and self.expressions and not self.trace.recorded_graph:
             self.trace.notes[_NO_GRAPH] = None
 
-    def _trace(self, sandbox: Sandbox) -> Trace:
+    def _first_trace(self) -> Trace:
+        trace = functools.partial(trace_call, self.repeats)
         try:
-            return trace_call(sandbox)
+            with eagerly(self.training):
+                return self.repeats.learn(trace)
         except RuntimeError as error:
             if "saved tensor hooks" not in str(error):
                 raise
         self.veto = Obstacle("opaque", "a torch.func transform hides what is saved for backward")
-        return trace_call(sandbox, watch_saving=False)
+        with eagerly(self.training):
+            return self.repeats.learn(functools.partial(trace, watch_saving=False))
 
-    def _find_sites(self) -> list[Site]:
+    def _find_expressions(self) -> list[Expression]:
         load = functools.cache(Document.load)
-        sites: dict[ast.AST, Site] = {}
+        expressions: dict[ast.AST, Expression] = {}
         for (filename, code, offset), runs in self.trace.runs.items():
             document = load(filename)
             if document is None or document.index_of(code) is None:
                 obstacle = Obstacle("opaque", _STALE if document else _NO_SOURCE)
                 self.trace.notes[f"No edits for {code.co_qualname}: {obstacle}."] = None
             elif node := document.node_at(code, offset):
-                sites.setdefault(node, Site(document, node)).runs += runs
+                expressions.setdefault(node, Expression(document, node)).runs += runs
                 continue
             else:
                 obstacle = Obstacle("form", "it is not an expression that can be rewritten")
             location = locate(filename, position(code, offset)[0] or code.co_firstlineno)
             self.refusals.append(Refusal(location, runs[0].name, (obstacle,)))
-        return list(sites.values())
+        return list(expressions.values())
 
-    def _take_census(self, sites: list[Site]) -> Census:
+    def _take_census(self, expressions: list[Expression]) -> Census:
         census = Census()
-        operands = {site.operands[0] for site in sites}
-        documents = dict.fromkeys(site.document for site in sites)
+        operands = {expression.operands[0] for expression in expressions}
+        documents = dict.fromkeys(expression.document for expression in expressions)
         self.rehearsal.run_original({d: census.instrument(d, operands) for d in documents})
         if error := self.rehearsal.backward_error:
             self.veto = Obstacle("rehearsal", "backward fails in a rehearsal even without any edit")
             self.trace.notes[f"Backward raised {error}. For an in-place error, blame finds the line."] = None
         return census
 
-    def _safe_options(self) -> dict[Site, list[Option]]:
-        """For each site, the operands that the rules allow, the least risky first."""
+    def _safe_options(self) -> dict[Expression, list[Option]]:
+        """For each expression, the operands that the rules allow, the least risky first."""
         candidates = []
-        for site in self.sites:
-            if objection := self.veto or site.objection():
-                self.refusals.append(site.refusal(objection))
+        for expression in self.expressions:
+            if objection := self.veto or expression.objection():
+                self.refusals.append(expression.refusal(objection))
             else:
-                candidates.append(site)
+                candidates.append(expression)
         if not candidates:
             return {}
         census, safe = self._take_census(candidates), {}
-        for site in candidates:
-            options = site.options(census.types[site.operands[0]])
+        for expression in candidates:
+            options = expression.options(census.types[expression.operands[0]])
             if isinstance(options, Obstacle):
-                self.refusals.append(site.refusal(options))
+                self.refusals.append(expression.refusal(options))
                 continue
-            obstacles = [site.obstacle(option) or self.veto for option in options]
+            obstacles = [expression.obstacle(option) or self.veto for option in options]
             if allowed := [option for option, found in zip(options, obstacles, strict=True) if not found]:
-                safe[site] = sorted(allowed, key=functools.partial(_risk, site))
+                safe[expression] = sorted(allowed, key=functools.partial(_risk, expression))
             else:
-                self.refusals.append(site.refusal(*filter(None, obstacles)))
+                self.refusals.append(expression.refusal(*filter(None, obstacles)))
         return safe
 
     def _rehearse(self, kept: Choices, added: Choices) -> Obstacle | None:
-        versions = {document: document.compile(text) for document, text in _rewrite(kept | added).items()}
-        return self.rehearsal.objection(versions, any(_changes_strides(*item) for item in added.items()))
+        return self.rehearsal.objection(
+            _compiled(kept | added), any(_changes_strides(*item) for item in added.items())
+        )
 
     def choose(self) -> Choices:
         """The edits that pass a rehearsal together. The usual case takes one; a failure is bisected."""
@@ -153,12 +182,12 @@ class _Advisor:
         pending = [list(safe)] if safe else []
         while pending:
             batch = pending.pop()
-            added = {site: safe[site][0] for site in batch}
+            added = {expression: safe[expression][0] for expression in batch}
             obstacle = self._rehearse(kept, added)
             if obstacle is None:
                 kept |= added
             elif len(batch) == len(safe) and (unsteady := self.rehearsal.unsteadiness()):
-                self.refusals += [site.refusal(unsteady) for site in batch]
+                self.refusals += [expression.refusal(unsteady) for expression in batch]
             elif len(batch) > 1:
                 pending += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
             elif others := safe[batch[0]][1:]:
@@ -167,3 +196,42 @@ class _Advisor:
             else:
                 self.refusals.append(batch[0].refusal(obstacle))
         return kept
+
+    def peak_bytes(self, choices: Choices) -> tuple[int, int] | None:
+        """Before and after the edits, if there are any and `footprint` can count them."""
+        if not choices or profiler_is_running():
+            return None
+        try:
+            return self.rehearsal.peak_bytes({}), self.rehearsal.peak_bytes(_compiled(choices))
+        except (TooLarge, Unavailable) as refusal:
+            self.trace.notes[f"The peak was not measured. {refusal}"] = None
+            return None
+
+    def _trace_at_another_size(self) -> tuple[int, Trace] | None:
+        if self.repeats.snapshot.not_put_back():  # a file or a stream should not get made-up batches
+            return None
+        for size, call in batches.at_other_sizes(self.repeats.call):
+            try:
+                with eagerly(self.training):
+                    return size, trace_call(self.repeats, self.repeats.fresh(call))
+            except Exception:  # this call is ours: the user's code need not take every batch size
+                continue
+        return None
+
+    def batch_cautions(self, choices: Choices) -> dict[Expression, str]:
+        """For each edit that may be unsafe at another batch size, why."""
+        if not choices or (other := self._trace_at_another_size()) is None:
+            text = "It may hold only at this batch size: it overwrites an operand with a dimension of size 1."
+            return {e: text for e, option in choices.items() if batches.may_broadcast(e, option)}
+        size, trace = other
+        twins = {expression.node: Expression(expression.document, expression.node) for expression in choices}
+        documents = {expression.document.filename: expression.document for expression in choices}
+        for (filename, code, offset), runs in trace.runs.items():
+            if filename in documents and (node := documents[filename].node_at(code, offset)) in twins:
+                twins[node].runs += runs
+        obstacles = {e: twins[e.node].obstacle(option) for e, option in choices.items() if twins[e.node].runs}
+        return {
+            e: f"It depends on the batch size. With a batch of {size}, {why}."
+            for e, why in obstacles.items()
+            if why
+        }

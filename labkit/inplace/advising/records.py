@@ -7,17 +7,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
 
+from labkit.core.frames import Line
 from labkit.inplace.advising.results import Kind
-from labkit.source import Location, locate
-
-
-class Line(NamedTuple):
-    filename: str
-    lineno: int
-
-    @property
-    def location(self) -> Location:
-        return locate(self.filename, self.lineno)
 
 
 class Hazard(NamedTuple):
@@ -59,6 +50,7 @@ class Operand:
     misfit: Hazard | None
     strides: tuple[tuple[int, ...], tuple[int, ...]] | None
     through_view: bool
+    narrow: bool  # it has a leading dimension of size 1, and the other operand is a tensor
 
 
 @dataclass

@@ -7,7 +7,8 @@ import os
 from dataclasses import dataclass
 from typing import Literal
 
-from labkit.source import Location, cell_name
+from labkit.core.frames import Location, cell_name, is_installed
+from labkit.core.results import Result
 from labkit.units import format_bytes, plural
 
 Kind = Literal[
@@ -72,6 +73,15 @@ class Edit:
     runs: int
     strides: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # before and after, if they differ
     through_view: bool = False
+    batch_caution: str = ""  # why it is, or may be, unsafe at another batch size
+
+    @property
+    def depends_on_batch_size(self) -> bool:
+        return bool(self.batch_caution)
+
+    @property
+    def in_library(self) -> bool:
+        return is_installed(self.location.filename)
 
     @property
     def changes_strides(self) -> bool:
@@ -79,7 +89,11 @@ class Edit:
 
     @property
     def cautions(self) -> list[str]:
-        cautions = []
+        cautions = [self.batch_caution] * self.depends_on_batch_size
+        if self.in_library:
+            cautions.append(
+                "It lies in an installed library, where an upgrade would undo it. Edit a subclass or a copy."
+            )
         if self.strides:
             cautions.append(f"The result's strides change from {self.strides[0]} to {self.strides[1]}.")
         if self.through_view:
@@ -93,7 +107,7 @@ class Edit:
 
 
 @dataclass(frozen=True, repr=False)
-class Advice:
+class Advice(Result):
     """`rewritten` maps the name of each edited file or cell to its whole new source; `sources` to the old."""
 
     name: str
@@ -103,6 +117,7 @@ class Advice:
     rewritten: dict[str, str]
     sources: dict[str, str]
     notes: tuple[str, ...] = ()
+    peak_bytes: tuple[int, int] | None = None  # `footprint`'s, before and after all the edits
 
     @property
     def saved_bytes(self) -> int:
@@ -117,6 +132,19 @@ class Advice:
         if not self.edits:
             return f"0 of {among} can safely go in place."
         return f"{len(self.edits)} of {among} can go in place, saving {format_bytes(self.saved_bytes)}."
+
+    @property
+    def peak(self) -> str:
+        """What the edits do to the call's peak, in words. Empty if it was not measured."""
+        if self.peak_bytes is None:
+            return ""
+        before, after = map(format_bytes, self.peak_bytes)
+        if before == after:
+            return (
+                f"The call's peak stays at {before}: the memory that the edits save is not what is live then."
+            )
+        way = "falls" if self.peak_bytes[1] < self.peak_bytes[0] else "rises"
+        return f"The call's peak {way} from {before} to {after}."
 
     @property
     def scope(self) -> str:
@@ -138,4 +166,4 @@ class Advice:
     def __repr__(self) -> str:
         head = f"advise({self.name}, training={self.training}): {self.summary}"
         items = [f"  {item}" for item in (*self.edits, *self.refusals)]
-        return "\n".join([head, *items, *self.notes, self.scope])
+        return "\n".join(filter(None, [head, *items, self.peak, *self.notes, self.scope]))

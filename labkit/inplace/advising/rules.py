@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from labkit.core.trees import describe, tensor_bytes
 from labkit.inplace.advising.records import Hazard, Operand, Run
 from labkit.internals.advising import is_restricted_view, is_transformed
 from labkit.internals.tensors import base, storage_key
-from labkit.trees import describe, tensor_bytes
 
 
 def is_ordinary(t: Tensor, *, or_subclass: bool = False) -> bool:

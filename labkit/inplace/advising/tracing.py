@@ -14,18 +14,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
+from labkit.core.call import Call
+from labkit.core.frames import Line, is_users
+from labkit.core.interrupts import raise_if_interrupted
+from labkit.core.repeats import Repeats
+from labkit.core.results import TooLarge
+from labkit.core.trees import tensor_bytes, tensors_in
 from labkit.inplace.advising import operators
-from labkit.inplace.advising.records import Hazard, Line, Memory, Operand, Run, Trace, Use
+from labkit.inplace.advising.records import Hazard, Memory, Operand, Run, Trace, Use
 from labkit.inplace.advising.rules import is_ordinary, misfit, stride_change
-from labkit.inplace.advising.sandbox import Sandbox
 from labkit.internals.advising import is_checkpoint, is_compile_wrapper, is_relay
-from labkit.internals.dispatch import DispatchMode, op_name
+from labkit.internals.dispatch import DispatchMode, TooManyOperators, op_name
 from labkit.internals.tensors import base
-from labkit.source import is_library
-from labkit.trees import tensor_bytes, tensors_in
+
+MOST_OPERATORS = 200_000  # the trace takes up to 3 KB for each
 
 _ACTIVATIONS = inspect.getfile(nn.ReLU)
 _CALLERS = Hazard("caller", "is the caller's tensor")
@@ -65,8 +69,8 @@ class _Operators(DispatchMode):
 
 
 class _Tracer:
-    def __init__(self, sandbox: Sandbox) -> None:
-        self.sandbox, self.trace = sandbox, Trace()
+    def __init__(self, repeats: Repeats) -> None:
+        self.snapshot, self.trace = repeats.snapshot, Trace()
         # A weak reference frees the data but keeps the address, so that no two storages share a key.
         self.memories: dict[StorageWeakRef, Memory] = {}
         self.borrowed: dict[int, Tensor] = {}  # arguments and views of the user's, which need no backup
@@ -96,8 +100,8 @@ class _Tracer:
             memory = self.memory(t)
             if memory.owner is None:
                 memory.uses.append(Use(self.tick, self.line, id(t)))
-            elif memory.owner is not _SPECIAL and id(t) not in self.borrowed:
-                self.sandbox.keep(t)
+            elif memory.owner is not _SPECIAL and id(t) not in self.borrowed and not self.snapshot.has(t):
+                self.snapshot.add({"a tensor": t})  # one that no walk has found
 
     def hide(self, tensors: list[Tensor], kind: Any, text: str) -> None:
         for memory in map(self.memory, tensors):
@@ -112,10 +116,13 @@ class _Tracer:
                 region = "compiled"
             elif is_checkpoint(code):
                 region = region or "checkpoint"
-            elif user is None and not is_library(code.co_filename):
+            elif user is None and is_users(frame):
                 user = frame
             frame = frame.f_back
         self.tick += 1
+        raise_if_interrupted()
+        if self.tick == MOST_OPERATORS:
+            raise TooManyOperators
         self.line = Line(user.f_code.co_filename, user.f_lineno) if user else None
         return user, region
 
@@ -143,7 +150,7 @@ class _Tracer:
             given = set(map(self.memory, inputs))
             shares = any(self.memory(t) in given for t in outputs)
             self.borrowed.update((id(t), t) for t in outputs if self.memory(t).owner not in (None, _SPECIAL))
-            self.trace.recorded_graph |= any(t.grad_fn is not None for t in outputs)
+            self.trace.recorded_graph |= any(not t.is_leaf for t in outputs)
             if region:
                 self.enter_region(region, inputs + outputs if region == "compiled" else inputs)
             if not all(map(is_ordinary, outputs)):
@@ -181,6 +188,9 @@ class _Tracer:
                 misfit(t, [*args, *kwargs.values()], result),
                 stride_change(t, result),
                 base(t) is not None and result.requires_grad,
+                is_ordinary(t)
+                and 1 in t.shape[:2]
+                and sum(isinstance(a, Tensor) and a.dim() > 0 for a in args) > 1,
             )
             if isinstance(t, Tensor)
             else None
@@ -227,10 +237,6 @@ class _Tracer:
             memory.saved = memory.saved or Hazard("saved", "is saved for backward by {line}", self.line)
             return t.detach()  # holding `t` itself would make a cycle through its own grad_fn
 
-    def keep(self, obj: Any, *_: Any) -> None:
-        with self.unwatched():
-            self.sandbox.keep(obj)
-
     def find_survivors(self) -> None:
         operands = itertools.chain.from_iterable(r.operands for rs in self.trace.runs.values() for r in rs)
         open_cases = {o.memory for o in operands if o and not (o.memory.owner or o.memory.saved)}
@@ -240,21 +246,23 @@ class _Tracer:
             memory.survives = not key.expired()
 
 
-def trace_call(sandbox: Sandbox, *, watch_saving: bool = True) -> Trace:
-    with sandbox.fresh() as args, ExitStack() as watching:
-        tracer = _Tracer(sandbox)
-        for t in tensors_in(args):
-            tracer.memory(t, _CALLERS)
-            tracer.borrowed[id(t)] = t
-        for module in sandbox.modules:
-            for t in module.buffers(recurse=False):
-                tracer.memory(t, _BUFFER)
-        watching.enter_context(nn.modules.module.register_module_forward_pre_hook(tracer.keep))
-        watching.enter_context(register_optimizer_step_pre_hook(tracer.keep))
+def trace_call(repeats: Repeats, call: Call, *, watch_saving: bool = True) -> Trace:
+    """`call` comes fresh from `repeats`."""
+    tracer = _Tracer(repeats)
+    for t in tensors_in(call.arguments):
+        tracer.memory(t, _CALLERS)
+        tracer.borrowed[id(t)] = t
+    for module in repeats.modules:
+        for t in module.buffers(recurse=False):
+            tracer.memory(t, _BUFFER)
+    with ExitStack() as watching:
         if watch_saving:
             watching.enter_context(torch.autograd.graph.saved_tensors_hooks(tracer.save, lambda t: t))
-        with _Functions(tracer), _Operators(tracer):
-            result = sandbox.fn(*args)
-        tracer.find_survivors()  # while all that the call returned or stored is still alive
-        del result
+        try:
+            with _Functions(tracer), _Operators(tracer):
+                result = call.run()
+        except TooManyOperators:
+            raise TooLarge("advise", f"{MOST_OPERATORS:,} operators") from None
+    tracer.find_survivors()  # while all that the call returned or stored is still alive
+    del result
     return tracer.trace

@@ -1,4 +1,10 @@
-"""`blame`: find the line that broke autograd."""
+"""`blame`: find the line that broke autograd.
+
+`investigation` runs the step under a `watcher`, which sees every operator. `saves` sees what autograd saves,
+`write_log` who has written to it since, `replays` what a checkpoint runs again, and `sites` where the program
+is. `evidence` decides whether a change matters, `search` places a write that no operator made, `errors` reads
+what PyTorch raises itself, and `explaining` finds the words.
+"""
 
 from labkit.inplace.blaming.investigation import blame
 from labkit.inplace.blaming.result import Blame, Event, Finding, Overwritten

@@ -13,13 +13,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from labkit.core.trees import tensors_in
 from labkit.inplace.blaming.explaining import write_event
-from labkit.inplace.blaming.ledger import memory_of
 from labkit.inplace.blaming.result import Event, Finding, Kind
 from labkit.inplace.blaming.sites import Site
 from labkit.inplace.blaming.watcher import Watcher
+from labkit.inplace.blaming.write_log import memory_of
 from labkit.internals.tensors import base, version
-from labkit.trees import tensors_in
 
 _LEAF = re.compile(r"leaf Variable that requires grad (is being|has been) used in an in-place operation")
 _VIEW = re.compile(r"(is a view|view was created in \w+ mode) and is being modified inplace")

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
-from labkit.inplace.blaming.ledger import Held, Window, Write, memory_of, same_values
-from labkit.internals.autograd import has_plain_memory, schema_of
+from labkit.core.trees import map_tensors, tensors_in
+from labkit.core.values import identical
+from labkit.inplace.blaming.write_log import Held, Window, Write, memory_of
+from labkit.internals.autograd import schema_of
 from labkit.internals.dispatch import written_tensors
-from labkit.trees import map_tensors, tensors_in
 
 #: Why PyTorch's own check misses a write, or "counted" where it does not.
 Route = Literal["counted", "uncounted", "rebound", "hooks", "checkpoint", "replay", "attribute"]
@@ -79,7 +79,7 @@ class Suspect:
             return True  # a second call would draw numbers, or update running statistics
         now = _outcome(op, args, kwargs, lambda t: t)
         then = _outcome(op, args, kwargs, lambda t: self.as_it_was(t) if self.covers(t) else t)
-        return len(now) != len(then) or not all(map(_agree, now, then))
+        return not identical(now, then)
 
 
 def _outcome(
@@ -91,16 +91,7 @@ def _outcome(
     return [*(result if isinstance(result, tuple | list) else [result]), *scratch.values()]
 
 
-def _agree(a: Any, b: Any) -> bool:
-    if not isinstance(a, Tensor):
-        return not tensors_in(a) and a == b
-    if a.layout == torch.sparse_coo:
-        a, b = a.coalesce(), b.coalesce()
-        return same_values(a.indices(), b.indices()) and same_values(a.values(), b.values())
-    return has_plain_memory(a) and same_values(a, b)
-
-
 def suspect(damage: Damage) -> Suspect:
     held = damage.held
     assert held.window is not None and held.before is not None
-    return Suspect(damage, held.ledger.memory(), held.window, held.before)
+    return Suspect(damage, held.log.memory(), held.window, held.before)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from labkit.inplace.blaming.evidence import Damage
-from labkit.inplace.blaming.ledger import Write
 from labkit.inplace.blaming.result import Event, Finding
+from labkit.inplace.blaming.write_log import Write
 
 _OPERATORS = {"add_": "+", "sub_": "-", "mul_": "*", "div_": "/", "pow_": "**"}
 _FILLS = ("copy_", "fill_", "zero_", "index_put_", "_index_put_impl_", "normal_", "uniform_")

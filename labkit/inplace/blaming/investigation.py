@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from labkit.core.call import Call, require_callable
+from labkit.core.interrupts import guarded
+from labkit.core.reach import modules_of
+from labkit.core.settings import preserved_state
+from labkit.core.snapshot import restoring
 from labkit.inplace.blaming.arguments import hold_arguments, overwritten
 from labkit.inplace.blaming.errors import finding_of_error
-from labkit.inplace.blaming.ledger import Held
 from labkit.inplace.blaming.result import Blame, Finding
 from labkit.inplace.blaming.search import SecondRun
 from labkit.inplace.blaming.sites import Sites
 from labkit.inplace.blaming.watcher import Watcher
+from labkit.inplace.blaming.write_log import Held
 from labkit.internals.autograd import require_engine_access
-from labkit.source import callable_name, require_callable
-from labkit.state import modules_of, preserved_modules, preserved_state
+from labkit.units import first_line
 
 _one_at_a_time = threading.Lock()
 
 
+@guarded
 def blame(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Blame:
     """Run `step(*args, **kwargs)` and name the in-place writes that break its gradients.
 
@@ -34,26 +38,25 @@ def blame(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Blame:
     if not _one_at_a_time.acquire(blocking=False):
         raise RuntimeError("blame is already running. Call it once, round the whole step.")
     try:
-        return _investigate(step, args, kwargs)
+        return _investigate(Call(step, args, kwargs))
     finally:
         _one_at_a_time.release()
 
 
-def _investigate(step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Blame:
-    call = functools.partial(step, *args, **kwargs)
-    sites = Sites(modules_of(call), boundary=Watcher.run.__code__)
-    arguments, watcher = hold_arguments(step, args, kwargs), Watcher(sites)
+def _investigate(call: Call) -> Blame:
+    sites = Sites(modules_of(call.job), boundary=Watcher.run.__code__)
+    arguments, watcher = hold_arguments(call), Watcher(sites)
     notes: list[str] = []
     with preserved_state():
-        raised = _watch(watcher, call, notes)
+        raised = _watch(watcher, call.run, notes)
     changed = tuple(overwritten(arguments))
     findings = list(watcher.findings.values())
     unplaced = [finding for finding in findings if finding.write is None]
     if unplaced:
-        findings = _place(findings, call, sites, [*arguments.values(), *watcher.unplaced], notes)
+        findings = _place(findings, call, sites, [*(held for _, held in arguments), *watcher.unplaced], notes)
     findings = sorted([*findings, *raised], key=lambda finding: finding.kind == "silent")
     return Blame(
-        name=callable_name(step),
+        name=call.name,
         findings=tuple(findings),
         overwritten=changed,
         notes=(*notes, *sites.limits),
@@ -75,22 +78,23 @@ def _watch(watcher: Watcher, call: Callable[[], Any], notes: list[str]) -> list[
         if not (counted and error is watcher.failed_backward):
             raise
         # Unwatched, the version error would have come first, and this one may well follow from it.
-        notes.append(f"Past the first finding, backward failed: {_first_line(error)}")
+        notes.append(f"Past the first finding, backward failed: {first_line(error)}")
     finally:
         watcher.failed_backward = None
     return [finding for error in watcher.thread_errors if (finding := finding_of_error(error, watcher))]
 
 
 def _place(
-    findings: list[Finding], call: Callable[[], Any], sites: Sites, changed: list[Held], notes: list[str]
+    findings: list[Finding], call: Call, sites: Sites, changed: list[Held], notes: list[str]
 ) -> list[Finding]:
     again = SecondRun(sites, [finding for finding in findings if finding.write is None], changed)
     notes.append("The step ran a second time, line by line, to place a write that no operator made.")
     try:
-        with preserved_state(), preserved_modules(call):
-            again.run(call)
+        with preserved_state(), restoring(call.job) as snapshot:
+            notes += snapshot.notes()
+            again.run(call.run)
     except Exception as error:  # the first run's findings stand, whatever a second run makes of the step
-        notes.append(f"The second run stopped early with {type(error).__name__}: {_first_line(error)}")
+        notes.append(f"The second run stopped early with {type(error).__name__}: {first_line(error)}")
     known = {(finding.write, finding.saved) for finding in findings}
     new = [f for f in again.findings.values() if f.write and (f.write, f.saved) not in known]
     placed: list[Finding] = []
@@ -100,7 +104,3 @@ def _place(
     if any(finding.write is None for finding in placed):
         notes.append("A write could not be placed: it was made outside the step, or did not happen again.")
     return placed
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]

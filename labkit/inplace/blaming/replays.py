@@ -15,13 +15,14 @@ from typing import Any
 from torch import Tensor, nn
 from torch.utils import checkpoint
 
+from labkit.core.frames import is_library
+from labkit.core.trees import tensors_in
+from labkit.core.values import same_values
 from labkit.inplace.blaming.evidence import Damage, suspect, tensors_read
-from labkit.inplace.blaming.ledger import Held, Window, memory_of, same_values
 from labkit.inplace.blaming.sites import Site, Sites
+from labkit.inplace.blaming.write_log import Held, Window, memory_of
 from labkit.internals import autograd
-from labkit.internals.tensors import version
-from labkit.source import is_library
-from labkit.trees import tensors_in
+from labkit.internals.tensors import has_plain_memory, version
 
 
 class Region:
@@ -44,7 +45,7 @@ class Region:
         if memory is t or id(memory) in self.rewritten:
             return None
         held = self.reads.get((id(memory), Window.of(t)))
-        if held is None or held.ledger.memory() is not memory or not held.changed():
+        if held is None or held.log.memory() is not memory or not held.changed():
             return None
         return Damage("replay", held, held.changed_by())
 
@@ -106,7 +107,7 @@ class Replays:
 
     def note_weights(self, regions: list[Region], args: Sequence[Any]) -> None:
         for t in args:
-            if isinstance(t, nn.Parameter) and autograd.has_plain_memory(t):
+            if isinstance(t, nn.Parameter) and has_plain_memory(t):
                 for region in regions:
                     if id(t) not in region.weights:
                         held = region.weights[id(t)] = self._hold(t, None)
@@ -114,7 +115,7 @@ class Replays:
                         held.version = version(held.alias)
 
     def note_reads(self, regions: list[Region], tensors: list[Tensor]) -> None:
-        for t in filter(autograd.has_plain_memory, tensors):
+        for t in filter(has_plain_memory, tensors):
             key = id(t.untyped_storage()), Window.of(t)
             new = [r for r in regions if key[0] not in r.own and key not in r.reads]
             held = self._hold(t, None) if new else None
@@ -123,9 +124,7 @@ class Replays:
                 region.reads[key] = held
 
     def taint_of(self, t: Tensor) -> Damage | None:
-        return (
-            self._taints.get(t.untyped_storage()) if self._taints and autograd.has_plain_memory(t) else None
-        )
+        return self._taints.get(t.untyped_storage()) if self._taints and has_plain_memory(t) else None
 
     def inherited(
         self, region: Region, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], ignore: list[Tensor]
@@ -143,7 +142,7 @@ class Replays:
     def note_results(
         self, regions: list[Region], replayed: Region | None, taint: Damage | None, results: list[Tensor]
     ) -> None:
-        for t in filter(autograd.has_plain_memory, results):
+        for t in filter(has_plain_memory, results):
             memory = t.untyped_storage()
             for region in regions:
                 region.own.add(id(memory))

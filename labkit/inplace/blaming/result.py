@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from labkit.source import Location
+from labkit.core.frames import Location
+from labkit.core.results import Result
 from labkit.units import plural
 
 Kind = Literal["version", "leaf", "view", "silent"]
@@ -99,7 +100,7 @@ class Overwritten:
 
 
 @dataclass(frozen=True, repr=False)
-class Blame:
+class Blame(Result):
     name: str
     findings: tuple[Finding, ...]
     overwritten: tuple[Overwritten, ...]

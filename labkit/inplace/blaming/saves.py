@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from labkit.core.values import same_values
 from labkit.inplace.blaming.evidence import Damage, Route, Suspect, suspect
-from labkit.inplace.blaming.ledger import Held, Window, memory_of, same_values
 from labkit.inplace.blaming.replays import Region
+from labkit.inplace.blaming.write_log import Held, Window, memory_of
 from labkit.internals import autograd
-from labkit.internals.tensors import version
+from labkit.internals.tensors import has_plain_memory, version
 
 if TYPE_CHECKING:
     from labkit.inplace.blaming.watcher import Watcher
@@ -108,8 +109,8 @@ def _check_values(watcher: Watcher, save: Save, route: Route, found_version: int
 
 def _check_returned(save: Save, value: Tensor, route: Route) -> None:
     """Check what someone else's unpack hook returned. A copy is safe from later writes."""
-    memory = save.ledger.memory()
-    if active and save.window is not None and memory is not None and autograd.has_plain_memory(value):
+    memory = save.log.memory()
+    if active and save.window is not None and memory is not None and has_plain_memory(value):
         with autograd.unwatched():
             if value.untyped_storage().data_ptr() == memory.data_ptr():
                 _check_values(active[0], save, route, version(value))

@@ -14,12 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from labkit.inplace.blaming.ledger import Held, Window, Write, memory_of
+from labkit.core.frames import is_users
+from labkit.core.trees import tensors_in
 from labkit.inplace.blaming.result import Finding
-from labkit.inplace.blaming.sites import Site, Sites, is_users
+from labkit.inplace.blaming.sites import Site, Sites
 from labkit.inplace.blaming.watcher import H, Watcher
+from labkit.inplace.blaming.write_log import Held, Window, Write, memory_of
 from labkit.internals.autograd import schema_of, unwatched
-from labkit.trees import tensors_in
 
 _WATCHED = 64  # tensors compared after each line; the most recently saved are kept
 _SEVERAL_THREADS = (
@@ -38,7 +39,7 @@ class LineSearch:
 
     def consider(self, held: Held) -> None:
         if (held.site.location, held.site.module, held.shape) in self._wanted:
-            held.ledger.copy_values()
+            held.log.copy_values()
             self._watched.append(weakref.ref(held))
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
@@ -101,7 +102,7 @@ class Undo:
         """Put old values back, or a write of the same values a second time would change nothing."""
         for held in sorted(changed, key=lambda held: -held.position):
             if held.before is not None and (now := held.now()) is not None and held.changed():
-                self._keep(held.ledger.memory())
+                self._keep(held.log.memory())
                 now.copy_(held.before)
 
     def restore(self) -> None:

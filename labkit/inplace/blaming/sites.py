@@ -11,8 +11,8 @@ from types import CodeType, FrameType
 import torch
 from torch import nn
 
+from labkit.core.frames import Location, is_users, locate
 from labkit.internals import autograd
-from labkit.source import Location, is_library, locate
 
 _OPTIMIZER_FILE = sys.modules[torch.optim.Optimizer.__module__].__file__
 
@@ -22,15 +22,6 @@ class Site:
     location: Location | None
     module: str | None = None
     in_optimizer: bool = False
-
-
-def is_users(frame: FrameType) -> bool:
-    if is_library(frame.f_code.co_filename) or autograd.is_generated(frame):
-        return False
-    module = str(frame.f_globals.get("__name__"))
-    if frame.f_code.co_filename == "<string>" and module.startswith(("labkit.", "torch.", "namedtuple_")):
-        return False  # methods that dataclasses and named tuples generate
-    return not module.startswith("numpy.")
 
 
 class Sites:

@@ -13,17 +13,19 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from labkit.core.interrupts import raise_if_interrupted
+from labkit.core.trees import tensors_in
+from labkit.core.values import same_values
 from labkit.inplace.blaming import saves
 from labkit.inplace.blaming.evidence import Damage, Suspect, suspect, tensors_read
 from labkit.inplace.blaming.explaining import finding_of
-from labkit.inplace.blaming.ledger import Held, Ledger, Window, Write, memory_of, note_export, same_values
 from labkit.inplace.blaming.replays import Replays
 from labkit.inplace.blaming.result import Event, Finding
 from labkit.inplace.blaming.sites import Site, Sites
+from labkit.inplace.blaming.write_log import Held, Window, Write, WriteLog, memory_of, note_export
 from labkit.internals import autograd
 from labkit.internals.dispatch import DispatchMode, written_tensors
 from labkit.internals.tensors import base, version
-from labkit.trees import tensors_in
 
 H = TypeVar("H", bound=Held)
 
@@ -106,7 +108,7 @@ class Watcher(DispatchMode):
         ] = None
 
     @contextmanager
-    def _backward(self) -> Iterator[None]:
+    def _backward(self, outputs: object) -> Iterator[None]:
         modes = autograd.active_modes()
         bare_thread = not modes and threading.get_ident() != self._owner
         with ExitStack() as stack:
@@ -185,14 +187,15 @@ class Watcher(DispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         schema, kwargs = autograd.schema_of(op), kwargs or {}
         self.position += 1
+        raise_if_interrupted()
         regions = self.replays.recording()
         if regions:
             self.replays.note_weights(regions, args)
         if schema.is_view:
             # `.numpy()` and `.data` both detach first: the last moment before a write that may go unseen.
             exposed = schema.name == "detach" and autograd.backward_id() < 0
-            if exposed and (ledger := Ledger.find(memory_of(args[0]))):
-                ledger.copy_values()
+            if exposed and (log := WriteLog.find(memory_of(args[0]))):
+                log.copy_values()
             return op(*args, **kwargs)
         previous, self._computed = self._computed, self.position
         if self._here.suspects or self.replays.functions:
@@ -224,8 +227,8 @@ class Watcher(DispatchMode):
         """The operator's own state. Its saves of it, made since the `previous` operator, are exempt."""
         where, training = _OWN_STATE.get(name, (slice(0), 0))
         state = tensors_in(args[where]) if len(args) > training and args[training] is True else []
-        for ledger in filter(None, (Ledger.find(memory_of(t)) for t in state)):
-            for ref in [*ledger.uncopied[-1:], *list(ledger.followed or ())[-1:]]:
+        for log in filter(None, (WriteLog.find(memory_of(t)) for t in state)):
+            for ref in [*log.uncopied[-1:], *list(log.followed or ())[-1:]]:
                 if isinstance(held := ref(), saves.Save) and held.position >= previous:
                     held.fills_itself = True
         return state
@@ -239,8 +242,8 @@ class Watcher(DispatchMode):
             window = None if memory is t else Window.of(t)
             write = Write(site, self.position, name, window, version(t), "out" if out else _target(t))
             self.recent.append((id(memory), write))
-            if ledger := Ledger.find(memory):
-                ledger.record(write)
+            if log := WriteLog.find(memory):
+                log.record(write)
                 if window is not None and (values := window.over(memory)) is not None:
                     pending.append((write, values, values.clone()))
         return pending

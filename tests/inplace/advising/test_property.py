@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from labkit.inplace.advising.rehearsal import Rehearsal
+from labkit.inplace.advising.verification import Rehearsal
 from tests.inplace.advising.programs import checked_advice, inputs
 
 pytestmark = pytest.mark.usefixtures("small_heap")

@@ -1,0 +1,117 @@
+"""Which code is the user's, and a line of it in a file or in a notebook cell."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import re
+import sys
+from dataclasses import dataclass
+from types import FrameType
+from typing import NamedTuple
+
+import torch
+
+from labkit.internals.dynamo import is_generated
+
+_LABKIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_WORKLOADS = os.path.join(_LABKIT, "workloads", "")
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_STDLIB = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
+
+
+@dataclass(frozen=True)
+class Location:
+    filename: str
+    lineno: int
+    text: str
+
+    @property
+    def place(self) -> str:
+        """A short name for the line: "model.py:12" or "cell 3, line 4"."""
+        cell = cell_name(self.filename)
+        return f"{cell}, line {self.lineno}" if cell else f"{os.path.basename(self.filename)}:{self.lineno}"
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.text}" if self.text else self.place
+
+
+class Line(NamedTuple):
+    """A `Location` without its text, which is cheap enough to make for every operator."""
+
+    filename: str
+    lineno: int
+
+    @property
+    def location(self) -> Location:
+        return locate(self.filename, self.lineno)
+
+
+def cell_name(filename: str) -> str | None:
+    """What to call the notebook cell that IPython compiled under `filename`; None for a real file."""
+    if numbered := re.match(r"<ipython-input-(\d+)-", filename):
+        return f"cell {numbered[1]}"
+    if not re.search(r"ipykernel_\d+[/\\]\d+\.py$|ipython-input-\d+\.py$", filename):
+        return None
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    number = getattr(getattr(shell, "compile", None), "_filename_map", {}).get(filename)
+    return "cell" if number is None else f"cell {number}"
+
+
+def locate(filename: str, lineno: int) -> Location:
+    return Location(filename, lineno, linecache.getline(filename, lineno).strip())
+
+
+def read_source(filename: str) -> str | None:
+    """The whole text of a file or cell, with newlines as `\\n`, or None if there is none."""
+    linecache.checkcache(filename)
+    return "".join(linecache.getlines(filename)) or None
+
+
+def is_labkit(filename: str) -> bool:
+    """The workloads are studied like any user's code, so they do not count."""
+    return filename.startswith(_LABKIT) and not filename.startswith(_WORKLOADS)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_library(filename: str) -> bool:
+    """Whether this is torch, labkit or the standard library, whose lines are never shown as the user's."""
+    if is_labkit(filename) or filename.startswith((_TORCH, "<frozen ", "<eval_with_key>")):
+        return True
+    return filename.startswith(_STDLIB) and not _INSTALLED.search(filename)
+
+
+def is_installed(filename: str) -> bool:
+    """Whether this is an installed package, such as transformers, which the user did not write."""
+    return bool(_INSTALLED.search(filename)) and not filename.startswith(_LABKIT)
+
+
+def is_users(frame: FrameType) -> bool:
+    if is_library(frame.f_code.co_filename) or is_generated(frame):
+        return False
+    module = str(frame.f_globals.get("__name__"))
+    if frame.f_code.co_filename == "<string>" and module.startswith(("labkit.", "namedtuple_")):
+        return False  # methods that dataclasses and named tuples generate
+    return not module.startswith(("numpy.", "torch."))
+
+
+def user_frame(frame: FrameType | None = None) -> FrameType | None:
+    """The innermost frame of the user's code, from `frame` or the caller outwards."""
+    frame = frame or sys._getframe(1)
+    while frame is not None and not is_users(frame):
+        frame = frame.f_back
+    return frame
+
+
+def user_location() -> Location | None:
+    frame = user_frame()
+    return locate(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def callable_name(fn: object) -> str:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    name = fn.name if isinstance(fn, torch.jit.ScriptFunction) else getattr(fn, "__name__", None)
+    return name if isinstance(name, str) else type(fn).__name__

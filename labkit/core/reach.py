@@ -1,0 +1,395 @@
+"""Finds everything that a call can reach: through closures, globals, attributes, slots and containers.
+
+The walk reads objects without running their code. It follows the globals and class attributes of the user's
+own code only, since those of libraries lead to every module that is loaded.
+"""
+
+from __future__ import annotations
+
+import array
+import dis
+import enum
+import functools
+import io
+import logging
+import random
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    GenericAlias,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+    UnionType,
+)
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from labkit.core.frames import is_installed, is_library
+from labkit.core.values import grad_of
+from labkit.internals import jit
+from labkit.internals.nodes import leaves_behind
+from labkit.internals.tensors import plainly
+
+T = TypeVar("T")
+
+MOST_ITEMS = 100_000  # a longer container is taken for data, and its items are not looked into
+MOST_OBJECTS = 500_000
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, object, CodeType})
+# Values that never change, and machinery whose state is no part of the user's work, such as a compiler's.
+_STATELESS = (
+    *(
+        int,
+        float,
+        str,
+        bytes,
+        enum.Enum,
+        logging.Filterer,
+        GenericAlias,
+        UnionType,
+        np.generic,
+        np.dtype,
+        np.ufunc,
+    ),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, type(np.sum)),
+)
+_STATELESS_MODULES = (
+    *(
+        "builtins.",
+        "_abc.",
+        "_thread.",
+        "ast.",
+        "datetime.",
+        "decimal.",
+        "fractions.",
+        "importlib.",
+        "inspect.",
+    ),
+    *(
+        "logging.",
+        "operator.",
+        "pathlib.",
+        "re.",
+        "typing.",
+        "uuid.",
+        "numpy._",
+        "torch._",
+        "torch.fx.",
+        "torch.jit.",
+    ),
+)
+# An object from these stands for something outside Python, so resetting its attributes would break it.
+_LIVE_PACKAGES = frozenset(
+    "asyncio concurrent io _io multiprocessing queue socket subprocess tempfile threading "  # noqa: SIM905
+    "ipykernel IPython traitlets tornado zmq".split()
+)
+_WRAPPERS = (MethodType, BuiltinMethodType, MethodWrapperType, staticmethod, classmethod, property)
+# Written in C, and yet this module and `snapshot` know how to read them.
+_UNDERSTOOD = (
+    *(list, tuple, dict, set, frozenset, deque, bytearray, array.array, np.ndarray, MappingProxyType),
+    *(random.Random, torch.Generator, np.random.RandomState, np.random.Generator, np.random.BitGenerator),
+    *(*_WRAPPERS, FunctionType, CellType, ModuleType, SimpleNamespace, functools.partial, weakref.ref, type),
+)
+
+Nature = Literal["ignored", "open", "an iterator", "a file", "a library object", "too large to look into"]
+
+
+class Global(NamedTuple):
+    """One name in a module, which may have no value yet."""
+
+    namespace: dict[str, Any]
+    name: str
+
+
+class Found(NamedTuple):
+    """An object, and the way to it. It is "open" if all of its state can be read and written."""
+
+    obj: Any
+    nature: Nature
+    step: str
+    parent: Found | None
+
+    @property
+    def path(self) -> str:
+        """How the user would write it, as in `trainer.loader`."""
+        found: Found | None = self
+        steps: list[str] = []
+        while found is not None and (not steps or steps[-1][:1] in ".["):
+            steps.append(found.step)
+            found = found.parent
+        path = "".join(reversed(steps))
+        for inner in ("._modules['", "._parameters['", "._buffers['"):
+            while inner in path:
+                head, _, tail = path.partition(inner)
+                path = head + "." + tail.replace("']", "", 1)
+        return path.lstrip(".")[-120:]
+
+
+def attributes_of(obj: Any) -> dict[str, Any] | None:
+    with suppress(AttributeError, TypeError):
+        if type(attributes := object.__getattribute__(obj, "__dict__")) is dict:
+            return attributes
+    return None
+
+
+def _for_each_class(answer: Callable[[type], T]) -> Callable[[type], T]:
+    return functools.lru_cache(maxsize=4096)(answer)
+
+
+@_for_each_class
+def slots_of(kind: type) -> tuple[MemberDescriptorType, ...]:
+    declared = (vars(base).values() for base in kind.__mro__ if "__slots__" in vars(base))
+    return tuple(member for members in declared for member in members if type(member) is MemberDescriptorType)
+
+
+def _hides_state(kind: type) -> bool:
+    """Whether its instances are larger than their attributes explain, which is how `pickle` tells too."""
+    pointers = len(slots_of(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
+    return kind.__basicsize__ > object.__basicsize__ + tuple.__itemsize__ * pointers
+
+
+def _is_own_file(filename: str | None) -> bool:
+    return filename is not None and not (is_library(filename) or is_installed(filename))
+
+
+def _is_own_module(module: ModuleType) -> bool:
+    names = vars(module)
+    if names.get("__name__") == "__main__":
+        return True
+    folders = names.get("__path__") if names.get("__file__") is None else None  # a namespace package
+    return _is_own_file(names.get("__file__") or next(iter(folders or ()), None))
+
+
+@_for_each_class
+def is_own_class(kind: type) -> bool:
+    module = sys.modules.get(str(kind.__module__))
+    if module is None or kind.__module__ == "builtins":  # made by `exec`, if it has methods in Python
+        return any(
+            type(f) is FunctionType and _is_own_file(f.__code__.co_filename) for f in vars(kind).values()
+        )
+    return _is_own_module(module)
+
+
+@_for_each_class
+def _nature_of(kind: type) -> Nature:
+    modules = [str(base.__module__) for base in kind.__mro__]
+    packages, own = {module.partition(".")[0] for module in modules}, is_own_class(kind)
+    if issubclass(kind, io.IOBase | np.memmap):
+        return "a file"
+    if issubclass(kind, nn.Module | Tensor) or jit.holds_attributes(kind):
+        return "open"
+    if packages & _LIVE_PACKAGES:
+        return "a library object"
+    if hasattr(kind, "__next__") and (not own or _hides_state(kind)):
+        return "an iterator"
+    if issubclass(kind, _UNDERSTOOD):
+        return "open"
+    if issubclass(kind, _STATELESS) or (not own and f"{modules[0]}.".startswith(_STATELESS_MODULES)):
+        return "ignored"
+    return "a library object" if _hides_state(kind) else "open"
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    """The globals that the code uses, the modules that it imports, and every name that it mentions."""
+    codes, used, imported = [code], dict[str, None](), dict[str, None]()
+    for inner in codes:
+        codes += [constant for constant in inner.co_consts if isinstance(constant, CodeType)]
+        for op in dis.get_instructions(inner):
+            if op.opname == "IMPORT_NAME":
+                imported[op.argval] = None
+            elif op.opname.endswith(("_GLOBAL", "_NAME")):
+                used[op.argval] = None
+    return tuple(used), tuple(imported), tuple({name: None for inner in codes for name in inner.co_names})
+
+
+def _globals_of(fn: FunctionType) -> Iterator[tuple[str, Any]]:
+    """Of a module that the function uses, such as `config`, only the names that it mentions count."""
+    used, imported, mentioned = _names_in(fn.__code__)
+    pending = [(name, Global(fn.__globals__, name)) for name in used]
+    pending += [(name, Global(sys.modules, name)) for name in imported if name in sys.modules]
+    seen = set()
+    for path, variable in pending:
+        module: Any = variable.namespace.get(variable.name)
+        if not issubclass(type(module), ModuleType):
+            yield path, variable
+        elif id(module) not in seen and _is_own_module(module):
+            seen.add(id(module))
+            pending += [(f"{path}.{n}", Global(vars(module), n)) for n in mentioned if n in vars(module)]
+
+
+def _held_by_function(fn: FunctionType) -> Iterator[tuple[str, Any]]:
+    filename = fn.__code__.co_filename
+    cells = list(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+    if is_library(filename):  # a decorator's wrapper leads on to the user's function, and keeps its own state
+        yield "", getattr(fn, "__wrapped__", None)
+        yield from ((name, v) for name, cell in cells for v in _contents(cell) if callable(v))
+        return
+    yield from cells
+    yield f"{fn.__name__}'s defaults", (fn.__defaults__, fn.__kwdefaults__)
+    yield from ((f"{fn.__name__}.{name}", value) for name, value in vars(fn).items())
+    if not is_installed(filename):
+        yield from _globals_of(fn)
+
+
+def _contents(cell: CellType) -> list[Any]:
+    try:
+        return [cell.cell_contents]
+    except ValueError:  # a variable that has no value yet
+        return []
+
+
+def class_attributes(kind: type) -> dict[str, Any]:
+    """Without Python's own bookkeeping, such as `__annotations__`."""
+    found = vars(kind).items()
+    return {name: v for name, v in found if not name.startswith(("__", "_abc_")) or type(v) is FunctionType}
+
+
+def _items_of(obj: Any, kind: type) -> list[tuple[Any, Any]] | None:
+    """Read through the built-in class, since a subclass may do work of its own when it is iterated."""
+    if issubclass(kind, dict):
+        return list(dict.items(obj))
+    for builtin in (list, tuple, set, frozenset, deque):
+        if issubclass(kind, builtin):
+            return list(enumerate(builtin.__iter__(obj)))
+    if kind is np.ndarray and obj.dtype == object:
+        return list(enumerate(obj.flat))
+    return list(obj.items()) if kind is MappingProxyType else None
+
+
+def _held_by(obj: Any) -> Iterator[tuple[str, Any]]:
+    """What `obj` holds besides its items, each with the step that leads to it."""
+    kind = type(obj)
+    if kind is Global:
+        yield "", obj.namespace.get(obj.name)
+    elif kind is CellType:
+        yield from (("", value) for value in _contents(obj))
+    elif kind is FunctionType:
+        yield from _held_by_function(obj)
+    elif issubclass(kind, ModuleType):
+        names = [name for name in vars(obj) if name[0] != "_"] if _is_own_module(obj) else []
+        yield from ((f".{name}", Global(vars(obj), name)) for name in names)
+    elif issubclass(kind, type):
+        for base in filter(is_own_class, obj.__mro__):
+            yield "", base
+            yield from ((f"{base.__name__}.{name}", v) for name, v in class_attributes(base).items())
+    elif issubclass(kind, _WRAPPERS):
+        owner = getattr(obj, "__self__", None)
+        yield "self", None if issubclass(type(owner), ModuleType) else owner
+        yield from (("", getattr(obj, name, None)) for name in ("__func__", "fget", "fset"))
+    else:
+        if issubclass(kind, functools.partial):
+            yield from (("", obj.func), (".args", obj.args), (".keywords", obj.keywords))
+        elif issubclass(kind, weakref.ref):
+            yield "", weakref.ref.__call__(obj)
+        elif kind is np.random.Generator:
+            yield "", obj.bit_generator
+        elif issubclass(kind, Tensor):
+            yield ".grad", grad_of(obj)
+        elif jit.holds_attributes(kind):
+            yield from ((f".{name}", value) for name, value in jit.attributes(obj).items())
+        yield from ((f".{name}", value) for name, value in list((attributes_of(obj) or {}).items()))
+        for slot in slots_of(kind):
+            with suppress(AttributeError):  # it has no value yet
+                yield f".{slot.__name__}", slot.__get__(obj)
+        yield "", kind
+
+
+class Walk:
+    """Meets each object once, nearest first, over any number of calls of `from_roots`."""
+
+    def __init__(self) -> None:
+        self._seen: dict[object, Any] = {}
+
+    def has_seen(self, obj: Any) -> bool:
+        return id(obj) in self._seen
+
+    def from_roots(self, roots: Mapping[str, Any]) -> list[Found]:
+        found: list[Found] = []
+        for name, root in roots.items():
+            self._meet(root, name, None, found)
+        done = 0
+        while done < len(found):
+            for index in range(done, end := len(found)):
+                found[index] = self._look_into(found[index], found)
+            for leaf in leaves_behind(instances(Tensor, found[done:end])):
+                self._meet(leaf, "a leaf of a pending graph", None, found)
+            done = end
+        return found
+
+    def _look_into(self, item: Found, found: list[Found]) -> Found:
+        obj = item.obj
+        if item.nature != "open":
+            return item
+        items = [] if type(obj) is Global else _items_of(obj, type(obj)) or []
+        items = [(key, value) for key, value in items if type(value) not in _ATOMS]
+        if len(items) > MOST_ITEMS or len(self._seen) > MOST_OBJECTS:
+            return item._replace(nature="too large to look into")
+        for key, value in items:
+            self._meet(value, f"[{key!r:.40}]" if type(key) in _ATOMS else "[…]", item, found)
+        for step, value in _held_by(obj):
+            self._meet(value, step, item, found)
+        return item
+
+    def _meet(self, obj: Any, step: str, parent: Found | None, found: list[Found]) -> None:
+        kind = type(obj := jit.owner_of(obj))
+        key = (id(obj.namespace), obj.name) if kind is Global else id(obj)
+        if kind in _ATOMS or key in self._seen:
+            return
+        self._seen[key] = obj
+        nature = _nature_of(kind)
+        if issubclass(kind, type) and not is_own_class(obj):
+            return
+        if hasattr(kind, "cache_info"):  # functools.cache, whose table cannot be read
+            self._meet(obj.__wrapped__, step, parent, found)
+            code = getattr(obj.__wrapped__, "__code__", None)
+            nature = "ignored" if code and not _is_own_file(code.co_filename) else "a library object"
+        if nature != "ignored" and obj is not sys.stdout and obj is not sys.stderr:
+            found.append(Found(obj, nature, step, parent))
+
+
+def instances(kind: Any, found: list[Found]) -> list[Any]:
+    return [item.obj for item in found if issubclass(type(item.obj), kind)]
+
+
+def names_of_tensors(found: list[Found]) -> dict[int, str]:
+    """By id. A weight is named after its module, even if the way through an optimizer is shorter."""
+    names = {id(item.obj): item.path for item in found if issubclass(type(item.obj), Tensor)}
+    for item in reversed(found):
+        if issubclass(type(item.obj), nn.Module):
+            own = (attributes_of(item.obj) or {}).get("_parameters", {}).items()
+            names |= {id(t): f"{item.path}.{name}".lstrip(".") for name, t in own}
+    return names
+
+
+def reach(*roots: Any) -> list[Found]:
+    walk = Walk()
+    with plainly():
+        return [found for root in roots for found in walk.from_roots({"": root})]
+
+
+def reachable(*roots: Any) -> list[Any]:
+    """The tensors, modules and optimizers that `roots` can reach."""
+    return instances(Tensor | nn.Module | torch.optim.Optimizer, reach(*roots))
+
+
+def modules_of(*roots: Any) -> list[nn.Module]:
+    return instances(nn.Module, reach(*roots))
+
+
+def is_weight(t: Tensor) -> bool:
+    return isinstance(t, nn.Parameter) or (t.is_leaf and t.requires_grad)

@@ -1,0 +1,10 @@
+"""`footprint`: the tensor memory of one call, counted by the allocator.
+
+`inventory` lists the memory that exists before the call, `recording` runs the call under the profiler,
+`counting` adds up the record, and `result` holds the answer.
+"""
+
+from labkit.memory.counting import footprint
+from labkit.memory.result import Block, Footprint, MemoryEvent
+
+__all__ = ["Block", "Footprint", "MemoryEvent", "footprint"]
