@@ -8,6 +8,7 @@ Running it:
 
 Its state:
 - `reach`: finds everything that a call can reach
+- `objects`: says of each such object whether its state can be put back
 - `snapshot`: captures that, and puts it back
 - `settings`: the thread count, grad mode and other switches of the process
 

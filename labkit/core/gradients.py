@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from labkit.core.devices import CPU, about
 from labkit.core.interrupts import run_interruptibly
 from labkit.core.trees import tensors_in
 from labkit.internals.nodes import leaves_behind
@@ -35,6 +36,8 @@ def run_backward(
         if leaf.grad is not None:
             take(leaf, leaf.grad)
         leaf.grad = None
+        if leaf.numel() > 2**18:  # malloc seldom fits the next gradient into the hole that this one leaves
+            about(CPU).release_cached_memory()
 
     generator = torch.Generator().manual_seed(0)
     seeds = [torch.randn(t.shape, generator=generator, device="cpu").to(t.device, t.dtype) for t in outputs]

@@ -29,8 +29,9 @@ def follow_lines(job: Callable[[], Any], on_event: Callable[[str, Line | None, A
     """Run `job`, and call `on_event(event, line, value)` with the line that runs from that moment on.
 
     The event is "line" when a line starts, "return" when a followed function returns `value`, and "call"
-    when any other function starts. With no user code on the stack, as for `nn.LSTM(...)` alone, the lines
-    of torch's own `forward` methods stand in. Imports and the compiler's own work are passed over.
+    when any other function starts, whose code is then the `value`. With no user code on the stack, as for
+    `nn.LSTM(...)` alone, the lines of torch's own `forward` methods stand in. Imports and the compiler's own
+    work are passed over.
     """
     stack: list[tuple[FrameType, bool]] = []
     passing_over = False
@@ -62,7 +63,7 @@ def follow_lines(job: Callable[[], Any], on_event: Callable[[str, Line | None, A
         if users or (code.co_name == "forward" and not (stack and stack[-1][1])):
             stack.append((frame, users))
             return follow
-        on_event("call", current(), None)
+        on_event("call", current(), code)
         return None
 
     hide_from_dynamo(follow.__code__)

@@ -6,106 +6,45 @@ own code only, since those of libraries lead to every module that is loaded.
 
 from __future__ import annotations
 
-import array
 import dis
-import enum
 import functools
-import io
-import logging
-import random
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import (
-    BuiltinMethodType,
     CellType,
     CodeType,
     FunctionType,
-    GenericAlias,
     MappingProxyType,
-    MemberDescriptorType,
-    MethodType,
-    MethodWrapperType,
     ModuleType,
-    SimpleNamespace,
-    UnionType,
 )
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from labkit.core.frames import is_installed, is_library
+from labkit.core.objects import (
+    ATOMS,
+    WRAPPERS,
+    Nature,
+    attributes_of,
+    is_own_class,
+    is_own_file,
+    is_own_module,
+    nature_of,
+    slots_of,
+)
 from labkit.core.values import grad_of
 from labkit.internals import jit
 from labkit.internals.nodes import leaves_behind
 from labkit.internals.tensors import plainly
 
-T = TypeVar("T")
-
 MOST_ITEMS = 100_000  # a longer container is taken for data, and its items are not looked into
 MOST_OBJECTS = 500_000
-
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, object, CodeType})
-# Values that never change, and machinery whose state is no part of the user's work, such as a compiler's.
-_STATELESS = (
-    *(
-        int,
-        float,
-        str,
-        bytes,
-        enum.Enum,
-        logging.Filterer,
-        GenericAlias,
-        UnionType,
-        np.generic,
-        np.dtype,
-        np.ufunc,
-    ),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, type(np.sum)),
-)
-_STATELESS_MODULES = (
-    *(
-        "builtins.",
-        "_abc.",
-        "_thread.",
-        "ast.",
-        "datetime.",
-        "decimal.",
-        "fractions.",
-        "importlib.",
-        "inspect.",
-    ),
-    *(
-        "logging.",
-        "operator.",
-        "pathlib.",
-        "re.",
-        "typing.",
-        "uuid.",
-        "numpy._",
-        "torch._",
-        "torch.fx.",
-        "torch.jit.",
-    ),
-)
-# An object from these stands for something outside Python, so resetting its attributes would break it.
-_LIVE_PACKAGES = frozenset(
-    "asyncio concurrent io _io multiprocessing queue socket subprocess tempfile threading "  # noqa: SIM905
-    "ipykernel IPython traitlets tornado zmq".split()
-)
-_WRAPPERS = (MethodType, BuiltinMethodType, MethodWrapperType, staticmethod, classmethod, property)
-# Written in C, and yet this module and `snapshot` know how to read them.
-_UNDERSTOOD = (
-    *(list, tuple, dict, set, frozenset, deque, bytearray, array.array, np.ndarray, MappingProxyType),
-    *(random.Random, torch.Generator, np.random.RandomState, np.random.Generator, np.random.BitGenerator),
-    *(*_WRAPPERS, FunctionType, CellType, ModuleType, SimpleNamespace, functools.partial, weakref.ref, type),
-)
-
-Nature = Literal["ignored", "open", "an iterator", "a file", "a library object", "too large to look into"]
 
 
 class Global(NamedTuple):
@@ -139,70 +78,6 @@ class Found(NamedTuple):
         return path.lstrip(".")[-120:]
 
 
-def attributes_of(obj: Any) -> dict[str, Any] | None:
-    with suppress(AttributeError, TypeError):
-        if type(attributes := object.__getattribute__(obj, "__dict__")) is dict:
-            return attributes
-    return None
-
-
-def _for_each_class(answer: Callable[[type], T]) -> Callable[[type], T]:
-    return functools.lru_cache(maxsize=4096)(answer)
-
-
-@_for_each_class
-def slots_of(kind: type) -> tuple[MemberDescriptorType, ...]:
-    declared = (vars(base).values() for base in kind.__mro__ if "__slots__" in vars(base))
-    return tuple(member for members in declared for member in members if type(member) is MemberDescriptorType)
-
-
-def _hides_state(kind: type) -> bool:
-    """Whether its instances are larger than their attributes explain, which is how `pickle` tells too."""
-    pointers = len(slots_of(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
-    return kind.__basicsize__ > object.__basicsize__ + tuple.__itemsize__ * pointers
-
-
-def _is_own_file(filename: str | None) -> bool:
-    return filename is not None and not (is_library(filename) or is_installed(filename))
-
-
-def _is_own_module(module: ModuleType) -> bool:
-    names = vars(module)
-    if names.get("__name__") == "__main__":
-        return True
-    folders = names.get("__path__") if names.get("__file__") is None else None  # a namespace package
-    return _is_own_file(names.get("__file__") or next(iter(folders or ()), None))
-
-
-@_for_each_class
-def is_own_class(kind: type) -> bool:
-    module = sys.modules.get(str(kind.__module__))
-    if module is None or kind.__module__ == "builtins":  # made by `exec`, if it has methods in Python
-        return any(
-            type(f) is FunctionType and _is_own_file(f.__code__.co_filename) for f in vars(kind).values()
-        )
-    return _is_own_module(module)
-
-
-@_for_each_class
-def _nature_of(kind: type) -> Nature:
-    modules = [str(base.__module__) for base in kind.__mro__]
-    packages, own = {module.partition(".")[0] for module in modules}, is_own_class(kind)
-    if issubclass(kind, io.IOBase | np.memmap):
-        return "a file"
-    if issubclass(kind, nn.Module | Tensor) or jit.holds_attributes(kind):
-        return "open"
-    if packages & _LIVE_PACKAGES:
-        return "a library object"
-    if hasattr(kind, "__next__") and (not own or _hides_state(kind)):
-        return "an iterator"
-    if issubclass(kind, _UNDERSTOOD):
-        return "open"
-    if issubclass(kind, _STATELESS) or (not own and f"{modules[0]}.".startswith(_STATELESS_MODULES)):
-        return "ignored"
-    return "a library object" if _hides_state(kind) else "open"
-
-
 @functools.lru_cache(maxsize=4096)
 def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
     """The globals that the code uses, the modules that it imports, and every name that it mentions."""
@@ -227,7 +102,7 @@ def _globals_of(fn: FunctionType) -> Iterator[tuple[str, Any]]:
         module: Any = variable.namespace.get(variable.name)
         if not issubclass(type(module), ModuleType):
             yield path, variable
-        elif id(module) not in seen and _is_own_module(module):
+        elif id(module) not in seen and is_own_module(module):
             seen.add(id(module))
             pending += [(f"{path}.{n}", Global(vars(module), n)) for n in mentioned if n in vars(module)]
 
@@ -281,13 +156,13 @@ def _held_by(obj: Any) -> Iterator[tuple[str, Any]]:
     elif kind is FunctionType:
         yield from _held_by_function(obj)
     elif issubclass(kind, ModuleType):
-        names = [name for name in vars(obj) if name[0] != "_"] if _is_own_module(obj) else []
+        names = [name for name in vars(obj) if name[0] != "_"] if is_own_module(obj) else []
         yield from ((f".{name}", Global(vars(obj), name)) for name in names)
     elif issubclass(kind, type):
         for base in filter(is_own_class, obj.__mro__):
             yield "", base
             yield from ((f"{base.__name__}.{name}", v) for name, v in class_attributes(base).items())
-    elif issubclass(kind, _WRAPPERS):
+    elif issubclass(kind, WRAPPERS):
         owner = getattr(obj, "__self__", None)
         yield "self", None if issubclass(type(owner), ModuleType) else owner
         yield from (("", getattr(obj, name, None)) for name in ("__func__", "fget", "fset"))
@@ -336,11 +211,11 @@ class Walk:
         if item.nature != "open":
             return item
         items = [] if type(obj) is Global else _items_of(obj, type(obj)) or []
-        items = [(key, value) for key, value in items if type(value) not in _ATOMS]
+        items = [(key, value) for key, value in items if type(value) not in ATOMS]
         if len(items) > MOST_ITEMS or len(self._seen) > MOST_OBJECTS:
             return item._replace(nature="too large to look into")
         for key, value in items:
-            self._meet(value, f"[{key!r:.40}]" if type(key) in _ATOMS else "[…]", item, found)
+            self._meet(value, f"[{key!r:.40}]" if type(key) in ATOMS else "[…]", item, found)
         for step, value in _held_by(obj):
             self._meet(value, step, item, found)
         return item
@@ -348,16 +223,16 @@ class Walk:
     def _meet(self, obj: Any, step: str, parent: Found | None, found: list[Found]) -> None:
         kind = type(obj := jit.owner_of(obj))
         key = (id(obj.namespace), obj.name) if kind is Global else id(obj)
-        if kind in _ATOMS or key in self._seen:
+        if kind in ATOMS or key in self._seen:
             return
         self._seen[key] = obj
-        nature = _nature_of(kind)
+        nature = nature_of(kind)
         if issubclass(kind, type) and not is_own_class(obj):
             return
         if hasattr(kind, "cache_info"):  # functools.cache, whose table cannot be read
             self._meet(obj.__wrapped__, step, parent, found)
             code = getattr(obj.__wrapped__, "__code__", None)
-            nature = "ignored" if code and not _is_own_file(code.co_filename) else "a library object"
+            nature = "ignored" if code and not is_own_file(code.co_filename) else "a library object"
         if nature != "ignored" and obj is not sys.stdout and obj is not sys.stderr:
             found.append(Found(obj, nature, step, parent))
 

@@ -23,6 +23,7 @@ from torch import Tensor
 from labkit.core import reach
 from labkit.core.devices import CPU, free_memory
 from labkit.core.frames import is_library
+from labkit.core.objects import attributes_of, slots_of
 from labkit.core.reach import Found, Global
 from labkit.core.settings import Setting, random_generators
 from labkit.core.values import INTEGERS, byte_span, bytes_of, grad_of, identical, same_values
@@ -144,9 +145,9 @@ def _keep_object(obj: Any) -> Iterator[Restorer]:
                 yield _keep(_collection(obj, builtin))
         if setting := _by_value(obj):
             yield _keep(setting, identical)
-        for slot in reach.slots_of(kind):
+        for slot in slots_of(kind):
             yield _keep(_variable(*(call(f, obj) for f in (slot.__get__, slot.__set__, slot.__delete__))))
-        if (attributes := reach.attributes_of(obj)) is not None:
+        if (attributes := attributes_of(obj)) is not None:
             yield _keep(_mapping(attributes))
             # A lazy module, and its parameters, change their class in their first call.
             yield _keep(Setting(lambda: type(obj), call(object.__setattr__, obj, "__class__")), operator.is_)
@@ -226,6 +227,7 @@ class Snapshot:
         self._restorers: dict[Restorer, Found | None] = {
             _keep(s, identical): None for s in random_generators()
         }
+        self._copies: list[Restorer] = []  # those that hold a tensor's values
         self._walk = reach.Walk()
         self._spans: dict[int, list[tuple[int, int]]] = {}
         self._histories: list[tuple[Found, Tensor, object]] = []
@@ -244,7 +246,9 @@ class Snapshot:
             _require_room(sum(end - start for _, start, end in blocks) + sum(arrays))
             kept = [(_keep_tensor(item.obj), item) for item in tensors]
             kept += [(_keep_special_values(item.obj), item) for item in tensors if _is_special(item.obj)]
-            kept += [(_keep_memory(item.obj.untyped_storage(), *span), item) for item, *span in blocks]
+            copies = [(_keep_memory(item.obj.untyped_storage(), *span), item) for item, *span in blocks]
+            kept += copies
+            self._copies += [restorer for restorer, _ in copies]
             readable = [item for item in found if item.nature in ("open", "too large to look into")]
             kept += [(restorer, item) for item in readable for restorer in _keep_object(item.obj)]
             wholes = [(item, item.obj if (whole := base(item.obj)) is None else whole) for item in tensors]
@@ -271,6 +275,14 @@ class Snapshot:
         """Put back only what `restore` has found changed before, which leaves the rest out of the caches."""
         self._run(self.changed)
 
+    def drop_unneeded_copies(self) -> None:
+        """Free the copies of tensors that no run has changed, if later runs repeat the same call."""
+        self.restore()
+        if not self.has_streams:
+            while self._copies:
+                if (restorer := self._copies.pop()) not in self.changed:
+                    del self._restorers[restorer]
+
     def _run(self, restorers: dict[Restorer, Found | None]) -> None:
         """Latest first, so that the earliest copy wins where two overlap. An error holds up none of them."""
         failure: BaseException | None = None
@@ -287,10 +299,11 @@ class Snapshot:
             raise failure
 
     @property
-    def has_iterators(self) -> bool:
-        return any(item.nature == "an iterator" for item in self.found)
+    def has_streams(self) -> bool:
+        """Whether each run may read or write something for good."""
+        return any(item.nature in ("an iterator", "a file") for item in self.found)
 
-    def not_put_back(self) -> list[str]:
+    def _not_put_back(self) -> list[str]:
         lost = [
             f"`{item.path or type(item.obj).__name__}` ({item.nature})"
             for item in self.found
@@ -303,7 +316,7 @@ class Snapshot:
     def notes(self) -> list[str]:
         """What could not be put back, and what putting back the rest means for a measurement."""
         notes = []
-        if lost := self.not_put_back():
+        if lost := self._not_put_back():
             more = f" and {len(lost) - _NAMED:,} more" if len(lost) > _NAMED else ""
             notes.append(
                 f"Not put back between runs or afterwards: {', '.join(lost[:_NAMED])}{more}. "

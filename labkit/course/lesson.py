@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
-import sys
 from dataclasses import asdict
 
 import psutil
 import torch
 from IPython.core.getipython import get_ipython
 
-from labkit.core.devices import about, accelerators_in_use, free_memory
+from labkit.core.devices import CPU, about, accelerators_in_use, free_memory
 from labkit.course import progress, stopping
 from labkit.course.output import note, on_colab, show
 from labkit.course.syllabus import LAYERS, LESSONS, Lesson
@@ -43,7 +41,7 @@ def begin(number: str) -> Host:
     show(markup, f"{_current.title}, on {machine.summary}", metadata={"labkit": {"machine": machine.summary}})
     facts = {**asdict(machine), "device": str(machine.device)}
     progress.open_lesson(number, lambda text: note(text, "warn")).note(machine=facts)
-    if (free := free_memory(torch.device("cpu"))) < ROOM_NEEDED:
+    if (free := free_memory(CPU)) < ROOM_NEEDED:
         note(
             f"Only {format_bytes(free)} of memory is free, and a lesson needs {format_bytes(ROOM_NEEDED)}. "
             "Earlier notebooks hold theirs until you choose Kernel → Shut Down All Kernels. "
@@ -57,11 +55,8 @@ def _release_memory() -> None:
     if shell := get_ipython():
         shell.displayhook.flush()  # `Out` keeps every result that a cell has shown
     gc.collect()
-    for device in accelerators_in_use():
+    for device in [*accelerators_in_use(), CPU]:
         about(device).release_cached_memory()
-    # glibc keeps freed blocks for reuse, and a container counts them as used.
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
 
 
 def finish() -> None:

@@ -17,7 +17,7 @@ from labkit.internals import nodes as internals
 from labkit.internals.tensors import storage_key, version
 from labkit.units import format_bytes, plural, text_table
 
-MOST_NODES = 500_000
+MOST_NODES = 300_000  # the result takes about 2 KB for each
 LISTED_NODES = 60  # a larger graph prints as a summary
 _ROWS, _INPUTS = 12, 8
 

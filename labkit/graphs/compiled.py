@@ -25,7 +25,7 @@ from labkit.internals import dynamo
 from labkit.machine.features import probe_compile
 from labkit.units import plural
 
-MOST_OPERATORS = 10_000  # Dynamo unrolls every loop, and takes some 50 KB and 2 ms for each operator
+MOST_OPERATORS = 10_000  # Dynamo unrolls every loop, and takes at least 20 KB and 2 ms for each operator
 
 
 class CannotCompile(RuntimeError):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from labkit.core.call import Call, require_callable
+from labkit.core.devices import CPU, about
 from labkit.core.frames import Location, callable_name, locate
 from labkit.core.gradients import differentiable, run_backward
 from labkit.core.interrupts import guarded, run_interruptibly
@@ -137,6 +138,9 @@ def jit_graph(fn: Callable[..., Any], *args: Any, inspect_only: bool = False, **
         optimized = executable.last_graph()
         graphs = {"as written": [executable.graph], "profiled": [profiled], "optimized": [optimized]}
         if optimized.findNode("prim::DifferentiableGraph"):
+            # One backward node makes the gradients of all the weights at once, which takes their size again.
+            repeats.snapshot.drop_unneeded_copies()
+            about(CPU).release_cached_memory()
             try:
                 graphs["backward"] = _backward(run)
             except RuntimeError as error:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -21,6 +22,13 @@ MARK = "labkit: "
 #: The kinds of device that this process has profiled. NVIDIA's CUPTI stays attached afterwards and slows each
 #: launch. TEARDOWN_CUPTI=1 would detach it, but can hang when two recordings follow each other, as xray's do.
 attached_to: set[str] = set()
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+# The parts of torch that call Python without having opened a range in the profiler.
+_OPENS_NO_RANGE = tuple(
+    _TORCH + name.replace("/", os.sep)
+    for name in ("nn/modules/", "utils/_contextlib.py", "amp/", "_tensor.py", "autograd/__init__.py")
+)
 
 
 class Mark(NamedTuple):
@@ -45,6 +53,24 @@ def named_range() -> Callable[[str], Any]:
 def profiler_is_running() -> bool:
     with private("Profiling"):
         return bool(torch._C._autograd._profiler_enabled())
+
+
+def range_depth_change(code: CodeType) -> int:
+    """1 if the function opens a `record_function` range, -1 if it closes one, and otherwise 0."""
+    return {"record_function.__enter__": 1, "record_function.__exit__": -1}.get(code.co_qualname, 0)
+
+
+def may_be_in_a_range(frame: FrameType | None) -> bool:
+    """Whether torch may have called this code from inside an operator or a range of its own.
+
+    A range that begins in one recording and ends in the next writes to memory that has been freed.
+    """
+    while frame is not None:
+        filename = frame.f_code.co_filename
+        if filename.startswith(_TORCH) and not filename.startswith(_OPENS_NO_RANGE):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def require_no_profiler(instrument: str) -> None:
@@ -93,6 +119,7 @@ def operators_run_by(job: Callable[[], Any]) -> list[str]:
 def allocator_events(profile: Any) -> list[AllocatorEvent | Mark]:
     """Every allocation and release in a finished recording, and labkit's marks, in order."""
     events: list[AllocatorEvent | Mark] = []
+    devices: dict[torch.device, torch.device] = {}  # one object for each, since there can be a million events
     with private("footprint"):
         from torch._C._profiler import _EventType
 
@@ -101,10 +128,9 @@ def allocator_events(profile: Any) -> list[AllocatorEvent | Mark]:
             event, operator = pending.pop()
             if event.tag == _EventType.Allocation:
                 fields = event.extra_fields
+                device = devices.setdefault(fields.device, fields.device)
                 events.append(
-                    AllocatorEvent(
-                        event.start_time_ns, fields.ptr, fields.alloc_size, fields.device, operator
-                    )
+                    AllocatorEvent(event.start_time_ns, fields.ptr, fields.alloc_size, device, operator)
                 )
             elif (name := event.name).startswith(MARK):
                 events.append(Mark(event.start_time_ns, name.removeprefix(MARK)))

@@ -81,7 +81,7 @@ def time_calls(subject: Subject, budget_s: float) -> list[Sample]:
     # TorchScript optimizes on its second or third call, and CUDA graphs are recorded as late.
     if seconds < 0.05:
         sample_once(subject)
-    most = 3 if subject.repeats.snapshot.has_iterators else 1000  # each run may take a batch for good
+    most = 3 if subject.repeats.snapshot.has_streams else 1000  # each run may take a batch for good
     return [sample_once(subject) for _ in clock.rounds(budget_s, fewest=3, most=most)]
 
 

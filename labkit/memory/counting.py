@@ -112,7 +112,7 @@ def footprint(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Footprint:
         for device in accelerators_in_use():
             about(device).set_up_libraries()
         recorder, allocations = Recorder(before), AllocationWatch()
-        events, result = recorder.record(call)
+        result, events = recorder.run(call), recorder.record
         _require_countable(allocations.used())
     # New optimizer state and new weights are known for what they are only once the call has stored them.
     after = take_inventory(roots).blocks.items()

@@ -14,6 +14,7 @@ from labkit.core.call import Call
 from labkit.core.devices import about, accelerators_of
 from labkit.core.trees import tensors_in
 from labkit.core.values import clone_tree, grad_of, identical
+from labkit.internals.tensors import plainly
 
 RESULTS, ARGUMENTS, ARGUMENT_GRADIENTS = "results", "arguments", "arguments' gradients"
 WEIGHTS, GRADIENTS = "weights", "gradients"
@@ -29,7 +30,7 @@ class ResultsDiffer(ValueError):
 def _gradient(t: Tensor) -> Any:
     """No gradient is a gradient of zeros, so that both ways of `zero_grad` agree."""
     grad = grad_of(t)
-    return summary(torch.zeros((), dtype=t.dtype).expand(t.shape) if grad is None else grad)
+    return summary(torch.zeros((), dtype=t.dtype).expand(t.size()) if grad is None else grad)
 
 
 def _typical_size(parts: Iterable[Any]) -> float:
@@ -59,6 +60,7 @@ class Check:
         self._tensors = {key: t for key, (_, t) in everyones.items()}
         self._before = self._state(self.template)
 
+    @plainly()
     def _state(self, call: Call | None) -> Outcome:
         state: Outcome = {
             WEIGHTS: {self._labels[key]: summary(t) for key, t in self._tensors.items()},

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from labkit.core.call import Call
 from labkit.core.interrupts import run_interruptibly
-from labkit.core.reach import slots_of
+from labkit.core.objects import slots_of
 from labkit.core.settings import preserved_rng
 from labkit.core.trees import leaves_in, tensor_bytes, tensors_in
 from labkit.internals.tensors import storage_key

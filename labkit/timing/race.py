@@ -102,11 +102,7 @@ def compare(
         progress_bar(title or "Timing", progress) as bar,
         Race(variants, inputs, restore) as race,
     ):
-        checker = race.checker(Tolerance(rtol, atol), lossy)
-        for name in [*checked, *floors]:
-            race.call_first(name, checker if check and len(checked) > 1 and name in checked else None)
-        compared, errors = checker.compared, checker.errors
-        del checker  # with its copy of the reference's result
+        compared, errors = race.start(checked if check else [], Tolerance(rtol, atol), lossy)
         race.warm_up(functools.partial(advance, bar, 0))
         try:
             race.run(budget_s, rule, functools.partial(advance, bar))

@@ -104,7 +104,16 @@ class Race:
             self.snapshot.restore()
         return self.inputs.fresh(self.variants[name])
 
-    def checker(self, allowed: Tolerance, lossy: Collection[str]) -> Check:
+    def start(
+        self, checked: list[str], allowed: Tolerance, lossy: Collection[str]
+    ) -> tuple[dict[str, tuple[str, ...]], dict[str, float]]:
+        """Call each variant once, the `checked` ones first. Returns `compared` and `errors`."""
+        check = self._checker(allowed, lossy) if len(checked) > 1 else None
+        for name in dict.fromkeys([*checked, *self.variants]):
+            self._call_first(name, check if name in checked else None)
+        return (check.compared, check.errors) if check else ({}, {})
+
+    def _checker(self, allowed: Tolerance, lossy: Collection[str]) -> Check:
         def operators_of(name: str) -> list[str]:
             with _naming(name):
                 return profiler.operators_run_by(self._from_the_start(name).run)
@@ -112,7 +121,7 @@ class Race:
         template = None if self.inputs.objects else self.inputs.template
         return Check(allowed, lossy, template, self._weights if self.restoring else {}, operators_of)
 
-    def call_first(self, name: str, check: Check | None) -> None:
+    def _call_first(self, name: str, check: Check | None) -> None:
         with preserved_rng():  # every variant draws the same dropout mask
             call = self._from_the_start(name)
             changed, allocations, job = self.inputs.watch(call), AllocationWatch(), call.job

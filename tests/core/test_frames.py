@@ -3,26 +3,27 @@ import json
 import pytest
 import torch
 
-from labkit import source, units
+from labkit import units
+from labkit.core import frames
 from labkit.workloads import residual
 
 
 def test_the_location_skips_torch_and_labkit():
     found = []
     layer = torch.nn.Identity()
-    layer.forward = source.user_location
+    layer.forward = frames.user_location
     found.append(layer())
-    assert found[0].text == "found.append(layer())" and found[0].place.startswith("test_source.py:")
+    assert found[0].text == "found.append(layer())" and found[0].place.startswith("test_frames.py:")
 
 
 def test_workloads_and_other_packages_are_the_users_code():
-    modules = torch, json, source, residual, pytest
-    assert [source.is_library(module.__file__) for module in modules] == [True, True, True, False, False]
+    modules = torch, json, frames, residual, pytest
+    assert [frames.is_library(module.__file__) for module in modules] == [True, True, True, False, False]
 
 
 def test_cells_have_short_names():
-    assert source.Location("<ipython-input-7-abc>", 2, "").place == "cell 7, line 2"
-    assert source.Location("/any/ipykernel_12/345.py", 2, "x").place == "cell, line 2"
+    assert frames.Location("<ipython-input-7-abc>", 2, "").place == "cell 7, line 2"
+    assert frames.Location("/any/ipykernel_12/345.py", 2, "x").place == "cell, line 2"
 
 
 def test_units():

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from labkit.internals import advising
+from labkit.internals import advising, tensors
 from labkit.internals.tensors import version
 
 
@@ -31,7 +31,7 @@ def test_restricted_views():
 
 def test_set_version():
     t = torch.ones(1).add_(1)
-    advising.set_version(t, 0)
+    tensors.set_version(t, 0)
     assert version(t) == 0
 
 

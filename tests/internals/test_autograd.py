@@ -6,7 +6,7 @@ import torch
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.checkpoint import checkpoint
 
-from labkit.internals import autograd
+from labkit.internals import autograd, dynamo, tensors
 from labkit.internals.base import Unavailable
 from labkit.internals.dispatch import DispatchMode
 
@@ -60,10 +60,10 @@ def test_modes_are_listed_and_can_be_bypassed():
 
 
 def test_plain_memory():
-    assert autograd.has_plain_memory(torch.nn.Parameter(torch.ones(2)))
-    assert not autograd.has_plain_memory(torch.ones(2).to_sparse())
-    assert not autograd.has_plain_memory(torch.ones(2, device="meta"))
-    assert not torch.func.vmap(lambda t: t * autograd.has_plain_memory(t))(torch.ones(2)).any()
+    assert tensors.has_plain_memory(torch.nn.Parameter(torch.ones(2)))
+    assert not tensors.has_plain_memory(torch.ones(2).to_sparse())
+    assert not tensors.has_plain_memory(torch.ones(2, device="meta"))
+    assert not torch.func.vmap(lambda t: t * tensors.has_plain_memory(t))(torch.ones(2)).any()
 
 
 def test_hooks_can_tell_outputs_from_inputs_and_see_the_running_node():
@@ -105,7 +105,7 @@ def test_hooks_and_backward_passes_are_intercepted():
         return hooks
 
     @contextmanager
-    def backward():
+    def backward(outputs):
         seen.append("backward")
         yield
 
@@ -130,5 +130,5 @@ def test_hooks_step_aside_for_transforms():
 def test_frames(generated):
     scope = {"__name__": "torch._inductor.runtime.compile_tasks.abc" if generated else "mine", "sys": sys}
     frame = eval("sys._getframe()", scope)
-    assert autograd.is_generated(frame) == generated
+    assert dynamo.is_generated(frame) == generated
     assert not autograd.is_compiled_call(frame) and not autograd.in_torchscript()

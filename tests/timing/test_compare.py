@@ -67,7 +67,7 @@ def test_fresh_inputs_take_bounded_memory(monkeypatch):
 
     def counted(args):
         twin = copy(args)
-        alive.add(twin[0].untyped_storage())
+        alive.add(twin[0][0].untyped_storage())
         most.append(len(alive))
         return twin
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 import re
@@ -30,6 +31,11 @@ class Cpu(Device):
 
     def synchronize(self) -> None:
         """Nothing is queued on a CPU."""
+
+    def release_cached_memory(self) -> None:
+        """glibc keeps freed blocks for reuse, and a container counts them as used."""
+        if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            trim(0)
 
     def name(self) -> str:
         info = Path("/proc/cpuinfo")

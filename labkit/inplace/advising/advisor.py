@@ -13,7 +13,7 @@ from torch import nn
 from labkit.core.call import Call, require_callable
 from labkit.core.frames import locate
 from labkit.core.interrupts import guarded
-from labkit.core.repeats import Repeats, repeating
+from labkit.core.repeats import Repeats, at_most, repeating
 from labkit.core.results import TooLarge
 from labkit.inplace.advising import batches
 from labkit.inplace.advising.documents import Document, position
@@ -29,6 +29,8 @@ from labkit.internals.base import Unavailable
 from labkit.internals.profiler import profiler_is_running
 
 Choices = dict[Expression, Option]
+
+MOST_OPERATORS = 50_000  # the traces take up to 10 KB and 1 ms for each
 
 _NO_SOURCE = "its source cannot be read; define it in a file or a notebook cell"
 _STALE = "its source differs from the code that ran; run the cell or import the file again"
@@ -109,16 +111,17 @@ class _Advisor:
             self.trace.notes[_NO_GRAPH] = None
 
     def _first_trace(self) -> Trace:
-        trace = functools.partial(trace_call, self.repeats)
+        with eagerly(self.training), at_most(MOST_OPERATORS, "advise"):
+            self.repeats.learn()
         try:
             with eagerly(self.training):
-                return self.repeats.learn(trace)
+                return trace_call(self.repeats)
         except RuntimeError as error:
             if "saved tensor hooks" not in str(error):
                 raise
         self.veto = Obstacle("opaque", "a torch.func transform hides what is saved for backward")
         with eagerly(self.training):
-            return self.repeats.learn(functools.partial(trace, watch_saving=False))
+            return trace_call(self.repeats, watch_saving=False)
 
     def _find_expressions(self) -> list[Expression]:
         load = functools.cache(Document.load)
@@ -208,12 +211,12 @@ class _Advisor:
             return None
 
     def _trace_at_another_size(self) -> tuple[int, Trace] | None:
-        if self.repeats.snapshot.not_put_back():  # a file or a stream should not get made-up batches
+        if self.repeats.snapshot.has_streams:  # a file should not get made-up batches
             return None
         for size, call in batches.at_other_sizes(self.repeats.call):
             try:
                 with eagerly(self.training):
-                    return size, trace_call(self.repeats, self.repeats.fresh(call))
+                    return size, trace_call(self.repeats, call)
             except Exception:  # this call is ours: the user's code need not take every batch size
                 continue
         return None

@@ -20,16 +20,13 @@ from labkit.core.call import Call
 from labkit.core.frames import Line, is_users
 from labkit.core.interrupts import raise_if_interrupted
 from labkit.core.repeats import Repeats
-from labkit.core.results import TooLarge
 from labkit.core.trees import tensor_bytes, tensors_in
 from labkit.inplace.advising import operators
 from labkit.inplace.advising.records import Hazard, Memory, Operand, Run, Trace, Use
 from labkit.inplace.advising.rules import is_ordinary, misfit, stride_change
 from labkit.internals.advising import is_checkpoint, is_compile_wrapper, is_relay
-from labkit.internals.dispatch import DispatchMode, TooManyOperators, op_name
+from labkit.internals.dispatch import DispatchMode, op_name
 from labkit.internals.tensors import base
-
-MOST_OPERATORS = 200_000  # the trace takes up to 3 KB for each
 
 _ACTIVATIONS = inspect.getfile(nn.ReLU)
 _CALLERS = Hazard("caller", "is the caller's tensor")
@@ -121,8 +118,6 @@ class _Tracer:
             frame = frame.f_back
         self.tick += 1
         raise_if_interrupted()
-        if self.tick == MOST_OPERATORS:
-            raise TooManyOperators
         self.line = Line(user.f_code.co_filename, user.f_lineno) if user else None
         return user, region
 
@@ -246,9 +241,8 @@ class _Tracer:
             memory.survives = not key.expired()
 
 
-def trace_call(repeats: Repeats, call: Call, *, watch_saving: bool = True) -> Trace:
-    """`call` comes fresh from `repeats`."""
-    tracer = _Tracer(repeats)
+def trace_call(repeats: Repeats, other: Call | None = None, *, watch_saving: bool = True) -> Trace:
+    call, tracer = repeats.fresh(other), _Tracer(repeats)
     for t in tensors_in(call.arguments):
         tracer.memory(t, _CALLERS)
         tracer.borrowed[id(t)] = t
@@ -258,11 +252,8 @@ def trace_call(repeats: Repeats, call: Call, *, watch_saving: bool = True) -> Tr
     with ExitStack() as watching:
         if watch_saving:
             watching.enter_context(torch.autograd.graph.saved_tensors_hooks(tracer.save, lambda t: t))
-        try:
-            with _Functions(tracer), _Operators(tracer):
-                result = call.run()
-        except TooManyOperators:
-            raise TooLarge("advise", f"{MOST_OPERATORS:,} operators") from None
+        with _Functions(tracer), _Operators(tracer):
+            result = call.run()
     tracer.find_survivors()  # while all that the call returned or stored is still alive
     del result
     return tracer.trace

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from labkit.core.agreement import Tolerance, agreement, summary
 from labkit.core.gradients import differentiable, run_backward
-from labkit.core.reach import attributes_of
+from labkit.core.objects import attributes_of
 from labkit.core.repeats import Repeats
 from labkit.core.trees import leaves_in, tensors_in
 from labkit.core.values import dense, grad_of
@@ -78,7 +78,7 @@ class Rehearsal:
 
     def _trace(self) -> Trace:
         with eagerly(self.training):
-            return trace_call(self.repeats, self.repeats.fresh())
+            return trace_call(self.repeats)
 
     def _outcome(self) -> Outcome:
         with eagerly(self.training):
@@ -122,7 +122,7 @@ class Rehearsal:
     def unsteadiness(self) -> Obstacle | None:
         """Why even the unedited code fails a rehearsal, if it does."""
         if self._trace().outline != self.trace.outline:
-            text = "the call took another path when repeated; if it was filling a cache, ask again"
+            text = "the call took another path when repeated"
         elif differing := self.difference():
             text = f"the {differing} differ from call to call, so no edit can be rehearsed"
         else:

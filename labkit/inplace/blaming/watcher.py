@@ -43,6 +43,7 @@ _THREAD_NOTE = (
     "Backward ran on another thread. If a forward pass ran there too, it was checked only for the errors "
     "that PyTorch raises itself."
 )
+MOST_SAVES = 200_000  # between two backward passes. Watching one takes about 2 KB
 _RECENT_WRITES = 10_000
 _REWOUND = 16  # tensors whose old values are kept for a second run
 
@@ -63,7 +64,7 @@ class Watcher(DispatchMode):
         super().__init__()
         self.sites = sites
         self.replays = Replays(sites, lambda t, site: self.hold(t, Held, site))
-        self.position = self.backward_passes = 0
+        self.position = self.backward_passes = self._saves = 0
         self.findings: dict[tuple[object, ...], Finding] = {}
         self.unplaced: deque[Held] = deque(maxlen=_REWOUND)
         self.last_saved: dict[int, int] = {}
@@ -119,7 +120,7 @@ class Watcher(DispatchMode):
                 if autograd.top_hooks() is None:
                     stack.enter_context(autograd.installed_hooks(self._hooks))
             if autograd.backward_id() < 0 and self in autograd.active_modes():
-                self.backward_passes += 1
+                self.backward_passes, self._saves = self.backward_passes + 1, 0
                 site = self.sites.at(sys._getframe())
                 # `Thread(target=loss.backward)` has no line of its own: name the one that waits for it.
                 self.backward_site = (
@@ -137,6 +138,15 @@ class Watcher(DispatchMode):
         site = self.sites.at(sys._getframe(2))
         # CUDA's backward thread has no frame of the user's, unless it runs a hook.
         return site if site.location else dataclasses.replace(site, location=self.backward_site.location)
+
+    def has_room_for_a_save(self) -> bool:
+        self._saves += 1
+        if self._saves == MOST_SAVES + 1:
+            self.sites.limits[
+                f"The step saves over {MOST_SAVES:,} tensors for one backward pass. The later ones were "
+                "checked only for the errors that PyTorch raises itself."
+            ] = None
+        return self._saves <= MOST_SAVES
 
     def hold(self, t: Tensor, kind: type[H], site: Site | None = None) -> H:
         return kind(t, site or self._site(), self.position)

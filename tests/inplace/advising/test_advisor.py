@@ -182,8 +182,8 @@ def test_a_call_that_does_not_repeat_gets_no_edit(tmp_path):
 def test_a_cache_that_fills_on_the_first_call(tmp_path):
     source = "import functools; eye = functools.cache(torch.eye)\ndef f(x, y): return x @ y + eye(4)"
     f = load(tmp_path, source)[0]["f"]
-    assert "ask again" in advise(f, *inputs()).refusals[0].reason
-    assert len(advise(f, *inputs()).edits) == 1
+    advice = advise(f, *inputs())
+    assert len(advice.edits) == 1 and not advice.refusals
 
 
 def test_the_course_block_in_its_stage():
