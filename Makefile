@@ -1,6 +1,7 @@
 # make lab             install into .venv and open the course in JupyterLab (LAB_ARGS=--no-browser)
 # make test            every test and every notebook
 # make lint            ruff and mypy
+# make gpu             the GPU tests, reproduce and the lessons on a CUDA device (PARTS="tests lessons-06")
 #
 # These need micromamba, and keep their environments under .envs/:
 # make free-threaded   a Python without the GIL, for lesson 01
@@ -18,13 +19,16 @@ CREATE := $(MICROMAMBA) create --yes --override-channels --channel conda-forge -
 # The recipe's environment comes first on PATH, as it would once activated.
 INSIDE = env PATH="$(CURDIR)/.envs/$@/bin:$$PATH"
 
-.PHONY: lab test lint free-threaded binder colab next-torch
+.PHONY: lab test lint gpu free-threaded binder colab next-torch
 
 lab: .venv/.lab
 	.venv/bin/python -m labkit lab $(LAB_ARGS)
 
 test: .venv/.dev
-	.venv/bin/python -m pytest $(PYTEST_ARGS)
+	.venv/bin/python -m pytest --numprocesses=2 --dist=loadgroup $(PYTEST_ARGS)
+
+gpu: .venv/.dev
+	.venv/bin/python .ci/gpu.py $(PARTS)
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from labkit import host, xray
-from labkit.layers import ceilings
 from labkit.core.devices import synchronize
+from labkit.layers import ceilings
 from labkit.units import format_seconds, text_table
 
 Call = tuple[Any, ...]  # a function, and then its arguments

@@ -84,8 +84,15 @@ def pytest_configure(config):
     config.stash[RUNS] = {}
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: "executed" in getattr(item, "fixturenames", ()))
+    """The notebooks come first, and then in the same process whatever reads their outputs."""
+    readers = {item for item in items if "executed" in getattr(item, "fixturenames", ())}
+    together = readers | {item for item in items if item.path.suffix == ".ipynb"}
+    for item in together:
+        item.add_marker(pytest.mark.xdist_group("notebooks"))
+    # Slow tests go before quick ones, so that two processes finish at about the same time.
+    items.sort(key=lambda item: (item not in together, item in readers, not item.get_closest_marker("slow")))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,8 +4,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 from labkit import footprint
+from labkit.core.results import TooLarge
+from labkit.memory import recording
+from labkit.views import html
 
 MIB = 2**20
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -66,3 +70,94 @@ def test_errors_pass_through_and_the_profiler_stops():
     with pytest.raises(TypeError, match="needs a function"):
         footprint(torch.ones(1))
     assert footprint(torch.ones, 4).peak_bytes == 16
+
+
+def test_the_high_water_mark_counts_older_memory_and_its_release():
+    model, x = nn.Sequential(*[nn.Linear(512, 512, bias=False) for _ in range(4)]), torch.ones(1, 512)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def step(set_to_none):
+        optimizer.zero_grad(set_to_none)
+        model(x).sum().backward()
+        optimizer.step()
+
+    first, steady, keeping = footprint(step, True), footprint(step, True), footprint(step, False)
+    for result in (first, steady, keeping):
+        sizes = [result.at_high_water[kind] // MIB for kind in ("weights", "gradients", "optimizer state")]
+        assert sizes == [4, 4, 8]
+    assert first.growth_bytes // MIB == 12 and steady.growth_bytes == keeping.growth_bytes == 0
+    assert steady.retained_bytes == steady.replaced_bytes == 4 * MIB and "in place of 4 MiB" in str(steady)
+    assert keeping.peak_bytes < steady.peak_bytes  # of their own allocations, which ranks them backwards
+    assert (keeping.high_water_bytes // MIB, steady.high_water_bytes // MIB) == (17, 16)
+    assert "model.0.weight float32[512, 512]" in html(steady)
+
+
+@pytest.mark.parametrize("ending", [lambda y: y, lambda y: y.sum().item(), lambda y: y.sum().backward()])
+def test_saved_activations_are_told_from_temporaries_with_their_lines(ending):
+    def forward(x):
+        kept = x.exp()
+        return kept + torch.ones(8, len(x)).sum(0)
+
+    x = torch.ones(MIB // 4, requires_grad=True)
+    result = footprint(lambda: ending(forward(x)))
+    assert result.at_high_water["saved activations"] == result.at_high_water["inputs and others"] == MIB
+    found = {block.kind: block for block in reversed(result.largest)}
+    assert found["saved activations"].location.text == "kept = x.exp()"
+    assert (found["temporaries"].nbytes, found["temporaries"].name) == (8 * MIB, "aten::ones")
+    assert found["temporaries"].location.text.startswith("return kept +")
+
+
+def test_backward_frees_what_a_pending_graph_saved():
+    x = torch.ones(MIB // 4, requires_grad=True)
+    result = footprint(x.exp().sum().backward)
+    assert result.at_high_water["saved activations"] == MIB and result.growth_bytes == 0
+
+
+def test_the_version_check_stays_on():
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        footprint(lambda x: x.exp().add_(1).sum().backward(), torch.ones(2, requires_grad=True))
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 99)), max_size=10))
+def test_the_high_water_mark_agrees_with_a_count_by_hand(changes):
+    def run(held):
+        for place, size in changes:
+            held[place] = torch.empty(size, dtype=torch.uint8)
+
+    sizes, highest = [50] * 4, 200
+    for place, size in changes:
+        highest, sizes[place] = max(highest, sum(sizes) + size), size
+    result = footprint(run, [torch.empty(50, dtype=torch.uint8) for _ in range(4)])
+    assert (result.start_bytes, result.high_water_bytes, result.end_bytes) == (200, highest, sum(sizes))
+
+
+def training_loop():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh()), torch.ones(2, 8)
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(3):
+        with torch.profiler.record_function("mine"):
+            loss = model(x).sum()
+        loss.backward()
+        optimizer.step()
+
+
+def test_a_call_that_is_recorded_in_pieces_counts_the_same(monkeypatch):
+    training_loop()
+    whole, starts, start = footprint(training_loop), [], recording.Recorder._start
+    monkeypatch.setattr(recording, "_EVENTS_OF_A_PIECE", 0)
+    monkeypatch.setattr(
+        recording.Recorder, "_start", lambda self: starts.append(self._open_ranges) or start(self)
+    )
+    pieces = footprint(training_loop)
+    assert len(starts) > 10 and not any(starts)
+    assert (pieces.timeline, pieces.at_high_water) == (whole.timeline, whole.at_high_water)
+
+
+@pytest.mark.parametrize("limit", ["MOST_NODES", "MOST_RECORDS"])
+def test_past_a_limit_the_call_finishes_and_is_then_refused(monkeypatch, limit):
+    monkeypatch.setattr(recording, "_EVENTS_OF_A_PIECE", 0)
+    monkeypatch.setattr(recording, limit, 2)
+    finished = []
+    with pytest.raises(TooLarge, match="too long for footprint.*one step"):
+        footprint(lambda: finished.append(training_loop()))
+    assert finished == [None]

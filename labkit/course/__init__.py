@@ -17,6 +17,8 @@ from typing import Any
 
 # Names load on first use, so the start page shows progress without the time and memory that torch takes.
 _MODULES = {
+    "core.devices": ["synchronize"],
+    "core.settings": ["using_threads"],
     "course.drawings": ["diagram"],
     "course.errors": ["expect_error"],
     "course.explorer": ["explore"],
@@ -29,6 +31,7 @@ _MODULES = {
     "course.prediction": ["predict"],
     "course.scoring": ["check"],
     "course.sentences": ["conclude", "in_words", "speedup_in_words"],
+    "machine.ceilings": ["format_rate"],
     "views.charts": ["bars", "lines", "speedups"],
     "views.plain": ["bar_table", "show_code", "table"],
 }

@@ -41,6 +41,12 @@ def begin(number: str) -> Host:
     show(markup, f"{_current.title}, on {machine.summary}", metadata={"labkit": {"machine": machine.summary}})
     facts = {**asdict(machine), "device": str(machine.device)}
     progress.open_lesson(number, lambda text: note(text, "warn")).note(machine=facts)
+    if not about(machine.device).reports_allocations:
+        note(
+            f"On {machine.device.type} the memory of a call cannot be counted, so cells that do that will "
+            "stop and say so. To run the whole lesson, unset LABKIT_DEVICE and restart the kernel.",
+            "warn",
+        )
     if (free := free_memory(CPU)) < ROOM_NEEDED:
         note(
             f"Only {format_bytes(free)} of memory is free, and a lesson needs {format_bytes(ROOM_NEEDED)}. "

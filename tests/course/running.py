@@ -1,6 +1,10 @@
+import re
+
 from nbformat.v4 import new_code_cell
 
-from labkit.publish.notebook import run_notebook
+from labkit.publish.notebook import read_notebook, run_notebook
+
+SWITCH_OFF = {"torch.compile": {"CXX": "/nonexistent"}, "TorchScript": {"PYTORCH_JIT": "0"}}
 
 
 def run_on_one_thread(notebook, name, env=None):
@@ -13,3 +17,8 @@ def run_on_one_thread(notebook, name, env=None):
 
 def texts(cell):
     return [output.get("data", {}).get("text/plain", "") for output in cell.get("outputs", [])]
+
+
+def uses_a_compiler(path):
+    code = "\n".join(cell.source for cell in read_notebook(path).cells if cell.cell_type == "code")
+    return bool(re.search(r"compiled|\.compile|torchscript|jit", code))

@@ -8,7 +8,7 @@ import pytest
 from labkit.course.syllabus import LESSONS
 from labkit.publish.files import course_notebooks
 from labkit.publish.notebook import read_notebook
-from tests.course.running import run_on_one_thread, texts
+from tests.course.running import SWITCH_OFF, run_on_one_thread, texts, uses_a_compiler
 
 pytestmark = pytest.mark.slow
 
@@ -33,11 +33,13 @@ def run_case(lesson):
     times = [(cell, 1 if RACES.search(cell.source) else 2) for part in parts for cell in part]
     twice = [cell for cell, count in times for _ in range(count)]
     notebook.cells = [copy.deepcopy(cell) for cell in twice + [c for part in parts[::-1] for c in part]]
-    return run_on_one_thread(notebook, lesson.file)
+    neither = {name: value for switches in SWITCH_OFF.values() for name, value in switches.items()}
+    return run_on_one_thread(notebook, lesson.file, {} if uses_a_compiler(FOLDER / lesson.file) else neither)
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.number)
-def test_each_cell_twice_and_then_the_sections_backwards(lesson, finished):
+def test_each_cell_twice_and_then_the_sections_backwards(lesson):
+    finished = run_case(lesson)
     code = "\n".join(cell.source for cell in finished.cells)
     exact = set(re.findall(r'"([^"]+)"', " ".join(re.findall(r"measuring\((.*?)\)", code))))
     verdicts = {}

@@ -6,17 +6,17 @@ import pytest
 
 from labkit.publish.files import course_notebooks
 from labkit.publish.notebook import read_notebook
-from tests.course.running import run_on_one_thread
+from tests.course.running import SWITCH_OFF, run_on_one_thread, uses_a_compiler
 
 pytestmark = pytest.mark.slow
 
-SWITCH_OFF = {"torch.compile": {"CXX": "/nonexistent"}, "TorchScript": {"PYTORCH_JIT": "0"}}
 # How a lesson asks for each feature.
 ASKS_FOR = {
     "torch.compile": r"(?<![\w.])compiled\(|available\(\s*machine\.compile",
     "TorchScript": r"available\(\s*machine\.torchscript",
 }
-LESSONS = [path for path in course_notebooks() if path.name[0].isdigit()]
+# test_any_order.py runs the other lessons with both switched off.
+LESSONS = [path for path in course_notebooks() if path.name[0].isdigit() and uses_a_compiler(path)]
 ABOUT_BOTH = [path for path in LESSONS if path.name.startswith(("08", "09"))]
 CASES = [(path, list(SWITCH_OFF)) for path in LESSONS]
 CASES += [(path, [feature]) for path in ABOUT_BOTH for feature in SWITCH_OFF]
@@ -28,7 +28,8 @@ def run_case(path, missing):
 
 
 @pytest.mark.parametrize(("path", "missing"), CASES, ids=[f"{p.stem}-no-{'-no-'.join(m)}" for p, m in CASES])
-def test_a_lesson_goes_on_and_says_what_it_left_out(path, missing, finished):
+def test_a_lesson_goes_on_and_says_what_it_left_out(path, missing):
+    finished = run_case(path, missing)
     cells = [cell for cell in finished.cells if cell.cell_type == "code"]
     shown = [output.get("data", {}).get("text/plain", "") for cell in cells for output in cell.outputs]
     assert any(text.startswith("This kernel holds") for text in shown), "finish() did not run"

@@ -9,6 +9,7 @@ import nbformat
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
+from labkit import moved
 from labkit.course.drawings import drawings
 from labkit.course.stopping import variables_of
 from labkit.course.syllabus import LESSONS
@@ -124,3 +125,12 @@ def test_every_slide_has_timed_notes_and_no_exercise_or_explorer(lesson):
             assert re.search(r"\d min", cell.metadata.get("labkit", {}).get("notes", "")), cell.source
         if re.search(r"^(check|explore)\(", cell.source, re.M):
             assert kind == "skip", cell.source
+
+
+def test_colab_is_asked_for_a_gpu(lesson):
+    assert nbformat.read(FOLDER / lesson.file, 4).metadata.accelerator == "GPU"
+
+
+def test_no_import_path_of_an_earlier_release(lesson):
+    imported = {node.module for cell in code_of(lesson) for node in nodes(cell, ast.ImportFrom)}
+    assert not imported & {f"labkit.{old}" for old in moved.HOMES}

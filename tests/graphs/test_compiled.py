@@ -6,6 +6,7 @@ from torch import nn
 
 from labkit import compiled_graph
 from labkit.graphs import CannotCompile
+from labkit.machine import Feature
 from labkit.machine.processes import run_python
 from tests.graphs.models import conv_net, is_in_flow_order, lstm, transformer
 
@@ -212,6 +213,17 @@ def test_without_a_compiler_it_still_shows_graphs_and_breaks(tmp_path):
     printed = run_python(code, env=env, timeout_s=300)
     assert "1 graph, 1 break" in printed
     assert "no working C++ compiler" in printed
+
+
+def test_a_compiler_that_fails_on_everything_is_a_note(monkeypatch):
+    def fail(graph, inputs):
+        raise RuntimeError("fatal error: Python.h: No such file or directory")
+
+    broken = Feature("torch.compile", False, "Python.h is missing", "Install the Python headers.")
+    monkeypatch.setattr("labkit.internals.dynamo.find_backend", lambda name: fail)
+    monkeypatch.setattr("labkit.graphs.compiled.probe_compile", lambda device: broken)
+    result = compiled_graph(lambda x: x.sin(), torch.ones(2))
+    assert result.graphs[0].operators == ("sin",) and "Install the Python headers" in result.notes[0]
 
 
 @pytest.mark.gpu

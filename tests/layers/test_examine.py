@@ -12,6 +12,7 @@ from torch import nn
 from labkit import host, xray
 from labkit.core.call import Call
 from labkit.core.repeats import repeating
+from labkit.core.results import TooLarge
 from labkit.layers import examine, interpreter, measuring
 from tests.witness import Witness
 
@@ -240,6 +241,25 @@ def test_no_fault_counter(monkeypatch):
     monkeypatch.setattr(measuring, "page_faults", lambda: None)
     picture = xray(torch.neg, torch.ones(1))
     assert picture.abstraction.page_faults is None and "does not count page faults" in repr(picture)
+
+
+def test_the_text_names_the_dtype_the_costliest_lines_and_the_activations():
+    model, x = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64)).double(), torch.ones(2, 64).double()
+    picture = xray(lambda: model(x).sum().backward())
+    assert (picture.frontend.activation_bytes, picture.frontend.saved_weight_bytes) == (2 * 1024, 32 * 1024)
+    text = repr(picture)
+    assert "saved for backward: 2 KiB of activations" in text and "float64" in {
+        k.dtype for k in picture.backend.kernels
+    }
+    assert "Costliest lines" in text and "model(x).sum().backward()" in text and "inference_mode" not in text
+
+
+def test_too_many_operators_are_refused(monkeypatch):
+    monkeypatch.setattr(measuring, "MOST_OPERATORS", 10)
+    x = torch.zeros(())
+    with pytest.raises(TooLarge, match="up to 10 operators"):
+        xray(lambda: [x.add_(1) for _ in range(1000)])
+    assert x == 0
 
 
 def test_bad_input():

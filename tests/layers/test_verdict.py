@@ -101,3 +101,37 @@ def test_shares_are_a_whole(seconds, kernels):
     assert sum(found.shares.values()) == pytest.approx(1)
     assert min(found.shares.values()) >= 0
     assert found.shares[found.verdict] == max(found.shares.values())
+
+
+def advice(*args, **more):
+    return " ".join(judge(*args, **more).advice)
+
+
+def test_the_evidence_is_what_decided():
+    faulting = judge(0.2, kernel(0.2, 7e9, 170e6, allocated_bytes=150_000_000), page_faults=150_000)
+    assert faulting.verdict == "memory" and "they decide the verdict" in faulting.evidence[1]
+    assert "FLOP/B" not in " ".join(faulting.evidence)
+    cached = judge(1.0, kernel(1.0, 5 * 512 * MiB, 512 * MiB, calls=128, dtype="float32"))
+    assert "k in float32" in cached.evidence[0] and "from a cache" in cached.evidence[0]
+    assert "5.00 FLOP/B" in cached.evidence[1] and "below 1.00" in cached.evidence[1]
+
+
+def test_a_dtype_is_recommended_only_where_it_was_measured_to_be_faster():
+    half = replace(CEILINGS, dtype=torch.float16, flops_per_s=1e9)
+    emulated = advice(2.5, replace(PRODUCT, seconds=2.5), ceilings=half, other_precision=CEILINGS)
+    assert emulated.startswith("Compute in float32") and "Lower" not in emulated
+    assert "precision" not in advice(0.026, PRODUCT, other_precision=half) + advice(0.026, PRODUCT)
+    assert "Lower the precision to float16" in advice(
+        0.026, PRODUCT, other_precision=replace(half, flops_per_s=4e11)
+    )
+    assert "narrower" not in advice(0.04, replace(STREAM, dtype="float16"))
+    assert "narrower" in advice(0.04, replace(STREAM, dtype="float32"))
+
+
+def test_no_advice_that_cannot_apply():
+    slow = replace(PRODUCT, seconds=0.1)
+    assert "channels_last" not in advice(0.1, slow)
+    assert "channels_last" in advice(0.1, replace(slow, name="convolution"))
+    assert "channels_last" not in advice(0.1, replace(slow, name="convolution"), layouts={"channels-last": 1})
+    assert "inference_mode" not in advice(0.1, TINY_LOOP, saved_bytes=16, training=True)
+    assert "compile" not in advice(0.1, TINY_LOOP, may_compile=False)

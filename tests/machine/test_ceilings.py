@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -88,3 +90,21 @@ def test_waiting_for_a_busy_core_does_not_end_the_sizes_and_a_slow_dtype_does(
     with using_threads(2):
         assert roofs._arithmetic(torch.device("cpu"), torch.float32) > flops_per_s / 2
     assert max(sizes) == (1024 if stall_s else 128)
+
+
+def test_ceilings_from_a_busy_machine_are_marked_and_taken_again_when_it_is_quiet(little_memory, monkeypatch):
+    free, measured = [0.3], []
+
+    def measure(device, dtype, memory):
+        measured.append(threads := torch.get_num_threads())
+        rate = 100e9 if free[0] > 1 else 50e9 if threads == 1 else 1e9  # threads wait for each other
+        return replace(CEILINGS, threads=threads, flops_per_s=rate)
+
+    monkeypatch.setattr(roofs, "_measure", measure)
+    monkeypatch.setattr(roofs, "cores_left", lambda before, after: free[0])
+    with using_threads(2):
+        busy = ceilings("cpu")
+        assert (busy.flops_per_s, busy.disturbed) == (50e9, True) and "busy machine" in repr(busy)
+        assert ceilings("cpu") is busy and measured == [2, 1]
+        free[0] = 2
+        assert ceilings("cpu") == CEILINGS and ceilings("cpu") == CEILINGS and measured == [2, 1, 2]

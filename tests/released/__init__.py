@@ -5,11 +5,13 @@ from zipfile import ZipFile
 
 import nbformat
 
+RELEASES = sorted(path.stem for path in Path(__file__).parent.glob("*.zip"))
+
 
 def released_files(release="138c25f"):
     with ZipFile(Path(__file__).with_name(f"{release}.zip")) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def released_notebooks():
-    return {name: nbformat.reads(content.decode(), 4) for name, content in released_files().items()}
+def released_notebooks(release="138c25f"):
+    return {name: nbformat.reads(content.decode(), 4) for name, content in released_files(release).items()}

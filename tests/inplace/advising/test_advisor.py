@@ -231,3 +231,48 @@ assert advice.edits[0].location.place == "cell 1, line 3"
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def positioned(x, table):
+    shifted = table.cumsum(0)[None] + x
+    return shifted.cumsum(1) + 1
+
+
+def flattened(x):
+    return x.transpose(0, 1).contiguous() + 1
+
+
+def test_an_edit_that_depends_on_the_batch_size_is_marked():
+    marked, sound = advise(positioned, torch.ones(1, 3), torch.ones(3)).edits
+    assert "With a batch of 2" in marked.batch_caution and "too small" in str(marked)
+    assert not sound.depends_on_batch_size
+    (copied,) = advise(flattened, torch.ones(4, 3)).edits  # with one row, `contiguous` makes no copy
+    assert "With a batch of 1" in copied.batch_caution and "caller's" in copied.batch_caution
+
+
+def test_without_a_batch_among_the_arguments_the_shapes_decide():
+    x, table = torch.ones(1, 3), torch.ones(3)
+    assert [e.depends_on_batch_size for e in advise(lambda: positioned(x, table)).edits] == [True, False]
+
+
+def test_an_edit_in_an_installed_library_is_marked(tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    source = "def f(x, y): return x @ y + 1"
+    (theirs,), (ours,) = (
+        advise(load(where, source)[0]["f"], *inputs()).edits for where in (folder, tmp_path)
+    )
+    assert theirs.in_library and "installed library" in str(theirs) and not ours.in_library
+
+
+def two_temporaries(x):
+    return x.cumsum(0) + x
+
+
+def peak_elsewhere(x):
+    return x.repeat(8).sum(), x.cumsum(0) + x
+
+
+def test_says_what_happens_to_the_peak():
+    lower, level = (advise(f, torch.ones(2**18)) for f in (two_temporaries, peak_elsewhere))
+    assert lower.peak_bytes == (2**21, 2**20) and "peak falls from 2 MiB to 1 MiB" in str(lower)
+    assert level.saved_bytes == 2**20 and "peak stays at 8" in str(level)
