@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from labkit import moved
 
 if TYPE_CHECKING:
+    from labkit.core.results import TooLarge
     from labkit.graphs import autograd_graph, compiled_graph, jit_graph
     from labkit.inplace import advise, blame
     from labkit.layers import xray
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ResultsDiffer",
+    "TooLarge",
     "advise",
     "autograd_graph",
     "blame",
@@ -34,6 +36,7 @@ __all__ = [
 # Names load on first use, so `labkit --help` does not wait for torch and a bare server needs no plotly.
 _HOMES = {
     "ResultsDiffer": "timing",
+    "TooLarge": "core.results",
     "advise": "inplace",
     "autograd_graph": "graphs",
     "blame": "inplace",
