@@ -161,3 +161,7 @@ def test_past_a_limit_the_call_finishes_and_is_then_refused(monkeypatch, limit):
     with pytest.raises(TooLarge, match="too long for footprint.*one step"):
         footprint(lambda: finished.append(training_loop()))
     assert finished == [None]
+
+
+def test_a_lazy_module():
+    assert footprint(nn.LazyLinear(4), torch.ones(4)).at_high_water["weights"] == 80

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Number
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from labkit.core.objects import slots_of
 from labkit.core.trees import children, step_into
 from labkit.core.values import dense
 
@@ -59,8 +61,16 @@ def _fits_float32(value: Any) -> bool:
 def _came_from_float32(got: Any, want: Any) -> bool:
     """`.item()` widens a float32 exactly, while the result of float64 arithmetic has more digits."""
     fitting = [value for value in (got, want) if _fits_float32(value)]
-    # A round number such as 0.5 fits too, and alone it tells nothing.
-    return len(fitting) == 2 or any(math.frexp(value)[0] * 2**12 % 1 for value in fitting)
+    # A count or a round number such as 0.5 fits too, and tells nothing.
+    counts = [value for value in fitting if value.is_integer() and abs(value) < 2**20]
+    return any(math.frexp(value)[0] * 2**12 % 1 for value in fitting if value not in counts)
+
+
+def _typical(values: Tensor) -> float:
+    """The mean magnitude, unless a few huge values set it, as the -1e9 of a mask would."""
+    sizes = values.abs().double()
+    usual = float(sizes[sizes > 0].median()) if sizes.any() else 0.0
+    return min(float(sizes.mean()), 1000 * usual)
 
 
 def _as_tensor(value: Any) -> Tensor | None:
@@ -89,7 +99,7 @@ def _compare_tensors(got: Tensor, want: Tensor, rtol: float, allowed: Tolerance)
             continue
         apart = math.hypot(apart, float((ours + 0.0 - (theirs + 0.0)).nan_to_num(0, math.inf).norm()))
         # An element near zero is what is left of larger terms, and carries their rounding error.
-        typical = max(float(finite.abs().double().mean()), allowed.least_scale)
+        typical = max(_typical(finite), allowed.least_scale)
         slack = rtol * typical if allowed.atol is None else allowed.atol
         wrong = ~torch.isclose(ours, theirs, rtol, slack, allowed.nan_agrees)
         if problem is None and not allowed.measure_only and wrong.any():
@@ -116,7 +126,13 @@ def _parts(obj: Any) -> dict[Any, Any] | None:
     """The children of a container, or the attributes of an object that has no `==` of its own."""
     if (held := children(obj)) is not None or isinstance(obj, Mapping):
         return dict(obj) if held is None else held
-    return vars(obj) if type(obj).__eq__ is object.__eq__ and hasattr(obj, "__dict__") else None
+    if isinstance(obj, deque):
+        return dict(enumerate(obj))
+    slots = {slot.__name__: getattr(obj, slot.__name__, None) for slot in slots_of(type(obj))}
+    has_attributes = slots or hasattr(obj, "__dict__")
+    return (
+        getattr(obj, "__dict__", {}) | slots if type(obj).__eq__ is object.__eq__ and has_attributes else None
+    )
 
 
 def agreement(got: Any, want: Any, allowed: Tolerance, path: str = "the result") -> Agreement:

@@ -10,6 +10,7 @@ import logging
 import random
 import re
 import sys
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -47,7 +48,7 @@ _STATELESS = (
 )
 _STATELESS_MODULES = re.compile(
     r"(builtins|_abc|_thread|ast|datetime|decimal|fractions|importlib|inspect|logging|operator|pathlib|re)\b"
-    r"|(typing|uuid|torch\.fx|torch\.jit)\b|(numpy|torch)\._|torch$"
+    r"|(pybind11_builtins|typing|uuid|torch\.fx|torch\.jit)\b|(numpy|torch)\._|torch$"
 )
 # An object from these stands for something outside Python, so resetting its attributes would break it.
 _LIVE_PACKAGES = frozenset(
@@ -55,8 +56,10 @@ _LIVE_PACKAGES = frozenset(
     "ipykernel IPython traitlets tornado zmq".split()
 )
 WRAPPERS = (MethodType, BuiltinMethodType, MethodWrapperType, staticmethod, classmethod, property)
+VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 # Written in C, and yet this module and `snapshot` know how to read them.
 _UNDERSTOOD = (
+    *(*VIEWS, threading.local),
     *(list, tuple, dict, set, frozenset, deque, bytearray, array.array, np.ndarray, MappingProxyType),
     *(random.Random, torch.Generator, np.random.RandomState, np.random.Generator, np.random.BitGenerator),
     *(*WRAPPERS, FunctionType, CellType, ModuleType, SimpleNamespace, functools.partial, weakref.ref, type),
@@ -66,8 +69,9 @@ Nature = Literal["ignored", "open", "an iterator", "a file", "a library object",
 
 
 def attributes_of(obj: Any) -> dict[str, Any] | None:
+    builtin: Any = threading.local if issubclass(type(obj), threading.local) else object
     with suppress(AttributeError, TypeError):
-        if type(attributes := object.__getattribute__(obj, "__dict__")) is dict:
+        if type(attributes := builtin.__getattribute__(obj, "__dict__")) is dict:
             return attributes
     return None
 
@@ -118,7 +122,7 @@ def nature_of(kind: type) -> Nature:
         return "a file"
     if issubclass(kind, nn.Module | Tensor) or jit.holds_attributes(kind):
         return "open"
-    if packages & _LIVE_PACKAGES or kind is torch.ScriptObject:
+    if packages & _LIVE_PACKAGES or kind in (torch.ScriptObject, *weakref.ProxyTypes):
         return "a library object"
     if hasattr(kind, "__next__") and (not own or _hides_state(kind)):
         return "an iterator"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import gc
 import sys
 import weakref
 from collections import deque
@@ -29,6 +30,7 @@ from torch import Tensor, nn
 from labkit.core.frames import is_installed, is_library
 from labkit.core.objects import (
     ATOMS,
+    VIEWS,
     WRAPPERS,
     Nature,
     attributes_of,
@@ -41,10 +43,13 @@ from labkit.core.objects import (
 from labkit.core.values import grad_of
 from labkit.internals import jit
 from labkit.internals.nodes import leaves_behind
-from labkit.internals.tensors import plainly
+from labkit.internals.tensors import hook_tables, plainly
 
-MOST_ITEMS = 100_000  # a longer container is taken for data, and its items are not looked into
+DATA_ITEMS = 200  # a longer container may be a data set, and is looked into last
 MOST_OBJECTS = 500_000
+_CACHED_FUNCTION = type(functools.cache(int))
+
+Items = list[tuple[Any, Any]]
 
 
 class Global(NamedTuple):
@@ -146,6 +151,13 @@ def _items_of(obj: Any, kind: type) -> list[tuple[Any, Any]] | None:
     return list(obj.items()) if kind is MappingProxyType else None
 
 
+def _objects_in(obj: Any) -> Items:
+    """A container's items that can have state. The keys of a dict count too."""
+    items = [] if type(obj) is Global else _items_of(obj, type(obj)) or []
+    keys = [(key, key) for key, _ in items if type(key) not in ATOMS]
+    return [(key, value) for key, value in items if type(value) not in ATOMS] + keys
+
+
 def _held_by(obj: Any) -> Iterator[tuple[str, Any]]:
     """What `obj` holds besides its items, each with the step that leads to it."""
     kind = type(obj)
@@ -175,6 +187,9 @@ def _held_by(obj: Any) -> Iterator[tuple[str, Any]]:
             yield "", obj.bit_generator
         elif issubclass(kind, Tensor):
             yield ".grad", grad_of(obj)
+            yield from ((".hooks", hooks) for hooks in hook_tables(obj))
+        elif issubclass(kind, VIEWS):
+            yield "", gc.get_referents(obj)
         elif jit.holds_attributes(kind):
             yield from ((f".{name}", value) for name, value in jit.attributes(obj).items())
         yield from ((f".{name}", value) for name, value in list((attributes_of(obj) or {}).items()))
@@ -185,10 +200,14 @@ def _held_by(obj: Any) -> Iterator[tuple[str, Any]]:
 
 
 class Walk:
-    """Meets each object once, nearest first, over any number of calls of `from_roots`."""
+    """Meets each object once, nearest first, over any number of calls of `from_roots`.
 
-    def __init__(self) -> None:
+    Long containers come last, and get `data_objects` objects between them. So no data set crowds out a model.
+    """
+
+    def __init__(self, data_objects: int) -> None:
         self._seen: dict[object, Any] = {}
+        self._data_objects = data_objects
 
     def has_seen(self, obj: Any) -> bool:
         return id(obj) in self._seen
@@ -197,28 +216,42 @@ class Walk:
         found: list[Found] = []
         for name, root in roots.items():
             self._meet(root, name, None, found)
-        done = 0
+        long = self._explore(found, 0, MOST_OBJECTS)
+        most = min(MOST_OBJECTS, len(self._seen) + self._data_objects)
+        long.sort(key=lambda entry: len(entry[1]))
+        for index, items in long:
+            if len(self._seen) + len(items) > most:
+                found[index] = found[index]._replace(nature="too large to look into")
+            else:
+                start = len(found)
+                self._meet_items(items, found[index], found)
+                long += self._explore(found, start, most)
+        return found
+
+    def _explore(self, found: list[Found], done: int, most: int) -> list[tuple[int, Items]]:
+        """Look into `found[done:]` and all that it leads to. Returns the containers that were put off."""
+        long = []
         while done < len(found):
             for index in range(done, end := len(found)):
-                found[index] = self._look_into(found[index], found)
+                if (item := found[index]).nature != "open":
+                    continue
+                if len(self._seen) > most:
+                    found[index] = item._replace(nature="too large to look into")
+                    continue
+                if len(items := _objects_in(item.obj)) > DATA_ITEMS:
+                    long.append((index, items))
+                else:
+                    self._meet_items(items, item, found)
+                for step, value in _held_by(item.obj):
+                    self._meet(value, step, item, found)
             for leaf in leaves_behind(instances(Tensor, found[done:end])):
                 self._meet(leaf, "a leaf of a pending graph", None, found)
             done = end
-        return found
+        return long
 
-    def _look_into(self, item: Found, found: list[Found]) -> Found:
-        obj = item.obj
-        if item.nature != "open":
-            return item
-        items = [] if type(obj) is Global else _items_of(obj, type(obj)) or []
-        items = [(key, value) for key, value in items if type(value) not in ATOMS]
-        if len(items) > MOST_ITEMS or len(self._seen) > MOST_OBJECTS:
-            return item._replace(nature="too large to look into")
+    def _meet_items(self, items: Items, container: Found, found: list[Found]) -> None:
         for key, value in items:
-            self._meet(value, f"[{key!r:.40}]" if type(key) in ATOMS else "[…]", item, found)
-        for step, value in _held_by(obj):
-            self._meet(value, step, item, found)
-        return item
+            self._meet(value, f"[{key!r:.40}]" if type(key) in ATOMS else "[…]", container, found)
 
     def _meet(self, obj: Any, step: str, parent: Found | None, found: list[Found]) -> None:
         kind = type(obj := jit.owner_of(obj))
@@ -229,7 +262,7 @@ class Walk:
         nature = nature_of(kind)
         if issubclass(kind, type) and not is_own_class(obj):
             return
-        if hasattr(kind, "cache_info"):  # functools.cache, whose table cannot be read
+        if kind is _CACHED_FUNCTION:  # its table cannot be read
             self._meet(obj.__wrapped__, step, parent, found)
             code = getattr(obj.__wrapped__, "__code__", None)
             nature = "ignored" if code and not is_own_file(code.co_filename) else "a library object"
@@ -252,7 +285,7 @@ def names_of_tensors(found: list[Found]) -> dict[int, str]:
 
 
 def reach(*roots: Any) -> list[Found]:
-    walk = Walk()
+    walk = Walk(data_objects=2_000)
     with plainly():
         return [found for root in roots for found in walk.from_roots({"": root})]
 

@@ -28,12 +28,22 @@ from labkit.core.reach import Found, Global
 from labkit.core.settings import Setting, random_generators
 from labkit.core.values import INTEGERS, byte_span, bytes_of, grad_of, identical, same_values
 from labkit.internals import jit
-from labkit.internals.tensors import base, has_plain_memory, plainly, set_version, storage_key, version
+from labkit.internals.autograd import global_hook_tables
+from labkit.internals.tensors import (
+    base,
+    has_plain_memory,
+    hook_tables,
+    plainly,
+    set_version,
+    storage_key,
+    version,
+)
 from labkit.units import format_bytes
 
 _CHUNK = 2**21  # elements moved to an accelerator at once, to be compared there
 _MISSING = object()
 _NAMED = 5
+DATA_OBJECTS = 100_000
 
 #: Puts one piece of state back, and says whether it had changed.
 Restorer = Callable[[], bool]
@@ -198,10 +208,17 @@ def _keep_tensor(t: Tensor) -> Restorer:
         version(t),
     )
 
+    hookless = [table is None for table in hook_tables(t)]  # a table that exists is put back like any dict
+
     def restore() -> bool:
+        new_hooks = [
+            table for table, was_none in zip(hook_tables(t), hookless, strict=True) if was_none and table
+        ]
+        for table in new_hooks:
+            table.clear()
         now = t.is_leaf, t.requires_grad, version(t), _place(t)
         if now == (was_leaf, required, count, place) and grad_of(t) is grad:
-            return False
+            return bool(new_hooks)
         if was_leaf and not t.is_leaf:  # as after `self.total += loss`
             with suppress(RuntimeError):  # a view cannot be detached in place. `Snapshot` names it
                 t.detach_()
@@ -228,10 +245,10 @@ class Snapshot:
             _keep(s, identical): None for s in random_generators()
         }
         self._copies: list[Restorer] = []  # those that hold a tensor's values
-        self._walk = reach.Walk()
+        self._walk = reach.Walk(DATA_OBJECTS)
         self._spans: dict[int, list[tuple[int, int]]] = {}
         self._histories: list[tuple[Found, Tensor, object]] = []
-        self.add(roots)
+        self.add({**roots, "the global hooks": global_hook_tables()})
 
     def has(self, obj: Any) -> bool:
         return self._walk.has_seen(obj)
@@ -295,6 +312,8 @@ class Snapshot:
                         break
                     except BaseException as error:  # from a signal's handler, say: try again, raise it last
                         failure = failure or error
+        if self.changed:
+            torch.clear_autocast_cache()  # it may hold casts of weights that have just been put back
         if failure:
             raise failure
 

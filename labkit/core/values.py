@@ -74,6 +74,7 @@ def _with_role_of(original: Tensor, twin: Tensor) -> Tensor:
             return _Intermediate.apply(torch.empty(0, requires_grad=True), [twin])
     if isinstance(original, nn.Parameter):
         twin = nn.Parameter(twin, original.requires_grad)
+    vars(twin).update(vars(original) if _is_plain(original) else {})
     if original.grad is not None:
         twin.grad = original.grad.detach().clone()
     return twin.requires_grad_(original.requires_grad)

@@ -15,9 +15,10 @@ from labkit.internals.nodes import is_accumulator, position_of
 _REARRANGING = {"T", "Transpose", "Permute", "View", "Expand", "ToCopy"}
 
 
-def folded_name(module: str) -> str:
-    """The same for each of a model's repeated blocks: "h.3.mlp" becomes "h.*.mlp"."""
-    return re.sub(r"(?<![^.])\d+(?=\.)", "*", module)
+def folded_names(modules: set[str]) -> dict[str, str]:
+    """The same name for each of a model's repeated blocks: "h.3" becomes "h.*", and "h.3.mlp" "h.*.mlp"."""
+    blocks = {module[: dot.start()] for module in modules for dot in re.finditer(r"\.", module)}
+    return {m: re.sub(r"(?<![^.])\d+(?=\.)", "*", m + "." * (m in blocks)).removesuffix(".") for m in modules}
 
 
 def _common(a: str, b: str) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from labkit.core.frames import Location, user_frame
 from labkit.core.results import Result, TooLarge
 from labkit.core.trees import describe, tensor_bytes, tensors_in
-from labkit.graphs.attribution import folded_name, modules_of_nodes
+from labkit.graphs.attribution import folded_names, modules_of_nodes
 from labkit.graphs.dag import frames_in, innermost
 from labkit.internals import nodes as internals
 from labkit.internals.tensors import storage_key, version
@@ -122,8 +122,9 @@ class AutogradGraph(Result):
     def by_module(self) -> tuple[Group, ...]:
         """Most activation bytes first."""
         members: defaultdict[str, list[BackwardNode]] = defaultdict(list)
+        folded = folded_names({node.module for node in self.nodes})
         for node in self.nodes:
-            members[folded_name(node.module) or node.name].append(node)
+            members[folded[node.module] or node.name].append(node)
         groups = []
         for name, nodes in members.items():
             held = [

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from types import CodeType, FrameType
@@ -55,6 +57,12 @@ def stepping_optimizer(frame: FrameType) -> torch.optim.Optimizer | None:
     """The optimizer, if this is the frame that torch puts round every optimizer's `step`."""
     is_step = frame.f_code.co_qualname == "Optimizer.profile_hook_step.<locals>.wrapper"
     return frame.f_locals["args"][0] if is_step else None
+
+
+def global_hook_tables() -> list[Any]:
+    """The hooks that run for every module or every optimizer."""
+    homes = [vars(sys.modules[kind.__module__]) for kind in (nn.Module, torch.optim.Optimizer)]
+    return [table for home in homes for name, table in home.items() if re.match("_global_.*hooks", name)]
 
 
 def current_node() -> Node | None:

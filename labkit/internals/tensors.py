@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,6 +30,11 @@ def base(t: Tensor) -> Tensor | None:
 def storage_key(t: Tensor) -> int:
     """Equal for tensors that share a storage, for as long as that storage lives."""
     return t.untyped_storage()._cdata if t.layout == torch.strided else t._cdata
+
+
+def hook_tables(t: Tensor) -> tuple[dict[int, Any] | None, ...]:
+    """The hooks on the tensor's gradient, and those after its accumulation. None until there is one."""
+    return t._backward_hooks, t._post_accumulate_grad_hooks
 
 
 def has_plain_memory(t: Tensor) -> bool:

@@ -25,10 +25,10 @@ class Known(NamedTuple):
 
 
 class Inventory(NamedTuple):
-    """It keeps no memory alive. `trainable` holds the leaves that can get a gradient."""
+    """`blocks` keeps no memory alive. `trainable` does, so the recorder empties it before the call."""
 
     blocks: dict[Address, Known]
-    trainable: list[weakref.ref[Tensor]]
+    trainable: list[Tensor]
 
 
 def addresses_of(tensors: Iterable[Tensor]) -> list[Address]:
@@ -38,7 +38,7 @@ def addresses_of(tensors: Iterable[Tensor]) -> list[Address]:
 
 def take_inventory(roots: dict[str, Any]) -> Inventory:
     with plainly():
-        found = Walk().from_roots(roots)
+        found = Walk(data_objects=10_000).from_roots(roots)
         tensors = instances(Tensor, found)
         modules, optimizers = instances(nn.Module, found), instances(torch.optim.Optimizer, found)
         graph = nodes.nodes_behind(nodes.roots_of(tensors))
@@ -62,4 +62,6 @@ def take_inventory(roots: dict[str, Any]) -> Inventory:
                 if storage.nbytes() and (address := (t.device, storage.data_ptr())) not in blocks:
                     name = f"{names.get(id(t), '')} {describe(t)}"
                     blocks[address] = Known(Block(kind, storage.nbytes(), name.strip()), weakref.ref(storage))
-        return Inventory(blocks, [weakref.ref(t) for t in tensors if t.is_leaf and t.requires_grad])
+        return Inventory(
+            blocks, [t for t in tensors if t.is_leaf and t.requires_grad and not nn.parameter.is_lazy(t)]
+        )

@@ -95,9 +95,8 @@ class Recorder:
         for address, known in self._inventory.blocks.items():
             if (storage := known.storage()) is not None:
                 watching.callback(weakref.finalize(storage, self._mark, Freed(address)).detach)
-        for ref in self._inventory.trainable:
-            if (leaf := ref()) is not None:
-                watching.enter_context(leaf.register_post_accumulate_grad_hook(self._gradient))
+        while trainable := self._inventory.trainable:
+            watching.enter_context(trainable.pop().register_post_accumulate_grad_hook(self._gradient))
 
     def _start(self) -> None:
         self._profile = profiler.profiler_for(memory=True).__enter__()

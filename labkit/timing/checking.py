@@ -19,8 +19,11 @@ from labkit.internals.tensors import plainly
 RESULTS, ARGUMENTS, ARGUMENT_GRADIENTS = "results", "arguments", "arguments' gradients"
 WEIGHTS, GRADIENTS = "weights", "gradients"
 
+Parts = dict[str, Any]
 #: For each of the five above, its parts under the names that an error gives them.
-Outcome = dict[str, dict[str, Any]]
+Outcome = dict[str, Parts]
+
+UPDATES_WITHIN = 0.02
 
 
 class ResultsDiffer(ValueError):
@@ -30,12 +33,37 @@ class ResultsDiffer(ValueError):
 def _gradient(t: Tensor) -> Any:
     """No gradient is a gradient of zeros, so that both ways of `zero_grad` agree."""
     grad = grad_of(t)
-    return summary(torch.zeros((), dtype=t.dtype).expand(t.size()) if grad is None else grad)
+    if grad is None and not t.is_nested:
+        grad = torch.zeros((), dtype=t.dtype).expand(t.size())
+    return None if grad is None else summary(grad)
 
 
 def _typical_size(parts: Iterable[Any]) -> float:
     tensors = [t.abs().nan_to_num(0, 0, 0) for t in tensors_in(list(parts)) if t.numel() and not t.is_meta]
     return sum(float(t.double().mean()) for t in tensors) / max(len(tensors), 1)
+
+
+def _compare_updates(got: Parts, want: Parts, before: Parts, allowed: Tolerance) -> Agreement:
+    """An update is small beside its weight, so the updates are compared, and not the weights.
+
+    They are judged as a whole, because Adam turns a gradient that is pure rounding error into a real step.
+    """
+    apart, size, rounding = dict[str, float](), 0.0, 0.0
+    for label in want:
+        parts = [tensors_in(side[label]) for side in (got, want, before)]
+        if len({tuple(t.shape for t in side) for side in parts}) > 1:  # a lazy weight has got its shape
+            return agreement(got, want, allowed, "the weights")
+        for ours, theirs, start in zip(*parts, strict=True):
+            if theirs.is_floating_point() and not theirs.is_meta:
+                apart[label] = apart.get(label, 0.0) + float((ours.double() - theirs.double()).abs().sum())
+                size += float((theirs.double() - start.double()).abs().sum())
+                rounding += torch.finfo(theirs.dtype).eps * float(theirs.double().abs().sum())
+    total = sum(apart.values())
+    error = total / size if size else 0.0
+    if allowed.measure_only or total <= max(UPDATES_WITHIN, allowed.rtol or 0) * size + rounding:
+        return Agreement(None, len(apart), error)
+    worst = max(apart, key=apart.__getitem__)
+    return Agreement(f"the updates of the weights differ by {error:.0%}, most of all in {worst}")
 
 
 @dataclass
@@ -119,7 +147,7 @@ class Check:
         return any(about(device).rounds_to_tf32(operators) for device in devices)
 
     def _compare(self, name: str, outcome: Outcome, allowed: Tolerance) -> tuple[Agreement, tuple[str, ...]]:
-        shared, total, compared = self._shared_with(name), Agreement(), []
+        shared, total, compared = self._shared_with(name), Agreement(), list[str]()
         allowed = replace(allowed, measure_only=name in self.lossy)
         for aspect, expected in self._expected.items():
             got, before = outcome.get(aspect, {}), self._before.get(aspect, {})
@@ -131,8 +159,13 @@ class Check:
             ]
             if not any(moved):
                 continue
-            if aspect == WEIGHTS and not all(moved):  # a small update would pass for rounding
+            if aspect == WEIGHTS and not all(moved):
                 return Agreement("one of them changes the weights, and the other does not"), ()
+            if aspect == WEIGHTS:
+                if (found := _compare_updates(got, expected, before, allowed)).problem:
+                    return found, ()
+                total.error, compared = max(total.error, found.error), [*compared, aspect]
+                continue
             # A gradient that should be zero is pure rounding error, so it is judged by the others' size.
             least = _typical_size(expected.values()) if aspect in (GRADIENTS, ARGUMENT_GRADIENTS) else 0.0
             for label, want in expected.items():

@@ -111,10 +111,19 @@ def test_a_model_costs_less_than_twice_its_size_in_tensors(look, monkeypatch):
 
 
 def test_a_long_list_of_data_is_named_and_not_walked(monkeypatch):
-    monkeypatch.setattr(reach, "MOST_ITEMS", 100)
-    rows = [torch.ones(1) for _ in range(101)]
+    monkeypatch.setattr(snapshot, "DATA_OBJECTS", 100)
+    rows = [torch.ones(1) for _ in range(300)]
     assert "`rows` (too large to look into)" in REPEATING["xray"](lambda: rows.pop() + 1).notes[0]
-    assert len(rows) == 101
+    assert len(rows) == 300
+
+
+def test_a_data_set_does_not_crowd_out_the_model(monkeypatch):
+    monkeypatch.setattr(reach, "MOST_OBJECTS", 1000)
+    rows, nested = [{"tokens": [n]} for n in range(900)], [[[nn.Linear(2, 2)]]]
+    weight = nested[0][0][0].weight
+    before = weight.clone()
+    REPEATING["xray"](lambda: nested[0][0][0].weight.data.add_(len(rows)))
+    assert torch.equal(weight, before)
 
 
 def test_a_snapshot_that_would_not_fit_is_refused_before_anything_runs(monkeypatch):

@@ -4,6 +4,7 @@ import functools
 import itertools
 import queue
 import sys
+import threading
 import types
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import nn
 
 from labkit import jit_graph
 from labkit.core.values import clone_tree, identical
-from tests.contract.training import ONCE, REPEATING, Trainer, assert_identical
+from tests.contract.training import ONCE, REPEATING, Slotted, Trainer, assert_identical
 from tests.witness import Witness
 
 each = pytest.mark.parametrize("look", REPEATING.values(), ids=REPEATING)
@@ -196,3 +197,36 @@ def test_an_instrument_that_runs_once_has_the_effects_of_one_call(look):
         return trainer.state()[:5]  # the global generators are put back, as after any instrument
 
     assert_identical(trained(look), trained(lambda step: step()))
+
+
+@each
+def test_hooks_and_the_state_behind_them(look):
+    weight, seen, local, key = nn.Parameter(torch.ones(2)), [], threading.local(), Slotted()
+    weight.register_hook(lambda grad: seen.append(1))
+    keyed, values, local.count = {key: 0}, {0: torch.zeros(())}.values(), 0
+
+    def double(leaf):
+        leaf.grad.mul_(2)
+
+    def step():
+        weight.register_post_accumulate_grad_hook(double)
+        nn.Tanh()(weight).sum().backward()
+        local.count += 1
+        next(iter(keyed)).steps += 1
+        next(iter(values)).add_(1)
+
+    forwards = []
+    with nn.modules.module.register_module_forward_hook(lambda *_: forwards.append(1)):
+        look(step)
+    assert (seen, forwards, local.count, key.steps, *values) == ([], [], 0, 0, 0)
+    weight.sum().backward()
+    assert weight.grad.tolist() == [1, 1]
+
+
+def test_autocast_forgets_its_casts_of_changed_weights():
+    layer, x = nn.Linear(2, 2), torch.ones(2)
+    with torch.autocast("cpu"):
+        expected = layer(x)
+    with torch.autocast("cpu"):
+        REPEATING["xray"](lambda: (layer.weight.data.add_(1), layer(x)))
+        assert torch.equal(layer(x), expected)

@@ -1,5 +1,6 @@
 """`compare` says exactly what it compared."""
 
+import collections
 import copy
 
 import pytest
@@ -133,3 +134,37 @@ def test_a_summary_shows_a_change_to_any_one_element(size, place):
     other[int(place * size)] = 2
     assert agreement(summary(other), summary(t), Tolerance()).problem
     assert not agreement(summary(t.clone()), summary(t), Tolerance()).problem
+
+
+def test_updates_are_compared_however_small_and_whatever_adam_makes_of_rounding():
+    torch.manual_seed(0)
+    model, x = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True), torch.randn(4, 3, 16)
+
+    def adam(pieces=1, **options):
+        optimizer = torch.optim.AdamW(model.parameters(), **options)
+
+        def step():
+            for piece in x.chunk(pieces):
+                model(piece).exp().sum().backward()
+            optimizer.step()
+
+        return step
+
+    assert race({"whole": adam(), "halves": adam(2)}, restore=True).checked
+    with pytest.raises(ResultsDiffer, match="updates of the weights differ"):
+        race({"down": adam(lr=2e-6), "up": adam(lr=2e-6, maximize=True)}, restore=True)
+
+
+def test_neither_a_count_nor_a_mask_loosens_the_check():
+    assert difference(100_005.0, 100_000.0)
+    assert difference(torch.tensor([5, -7, -1e9]), torch.tensor([1, 2, -1e9]))
+
+
+def test_unusual_arguments_and_results():
+    jagged = torch.nested.nested_tensor(
+        [torch.ones(2), torch.ones(3)], layout=torch.jagged, requires_grad=True
+    )
+    assert race({"a": lambda t: t * 2, "b": lambda t: t + t}, jagged).checked
+    tagged = torch.ones(2)
+    tagged.scale = 2
+    assert race(dict.fromkeys("ab", lambda t: collections.deque([t * t.scale])), tagged).checked
