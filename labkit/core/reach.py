@@ -11,7 +11,7 @@ import functools
 import gc
 import sys
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import (
@@ -47,6 +47,7 @@ from labkit.internals.tensors import hook_tables, plainly
 
 DATA_ITEMS = 200  # a longer container may be a data set, and is looked into last
 MOST_OBJECTS = 500_000
+_TABLES = (dict, OrderedDict, set)
 _CACHED_FUNCTION = type(functools.cache(int))
 
 Items = list[tuple[Any, Any]]
@@ -161,6 +162,8 @@ def _objects_in(obj: Any) -> Items:
 def _held_by(obj: Any) -> Iterator[tuple[str, Any]]:
     """What `obj` holds besides its items, each with the step that leads to it."""
     kind = type(obj)
+    if kind in (dict, list, tuple):
+        return
     if kind is Global:
         yield "", obj.namespace.get(obj.name)
     elif kind is CellType:
@@ -203,11 +206,12 @@ class Walk:
     """Meets each object once, nearest first, over any number of calls of `from_roots`.
 
     Long containers come last, and get `data_objects` objects between them. So no data set crowds out a model.
+    Empty dicts and sets, of which each module has a dozen, matter only to whoever puts them back.
     """
 
-    def __init__(self, data_objects: int) -> None:
+    def __init__(self, data_objects: int, with_empty: bool = False) -> None:
         self._seen: dict[object, Any] = {}
-        self._data_objects = data_objects
+        self._data_objects, self._with_empty = data_objects, with_empty
 
     def has_seen(self, obj: Any) -> bool:
         return id(obj) in self._seen
@@ -254,9 +258,11 @@ class Walk:
             self._meet(value, f"[{key!r:.40}]" if type(key) in ATOMS else "[…]", container, found)
 
     def _meet(self, obj: Any, step: str, parent: Found | None, found: list[Found]) -> None:
+        if type(obj) in ATOMS or (type(obj) in _TABLES and not (obj or self._with_empty)):
+            return
         kind = type(obj := jit.owner_of(obj))
         key = (id(obj.namespace), obj.name) if kind is Global else id(obj)
-        if kind in ATOMS or key in self._seen:
+        if key in self._seen:
             return
         self._seen[key] = obj
         nature = nature_of(kind)

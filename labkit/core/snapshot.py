@@ -245,7 +245,7 @@ class Snapshot:
             _keep(s, identical): None for s in random_generators()
         }
         self._copies: list[Restorer] = []  # those that hold a tensor's values
-        self._walk = reach.Walk(DATA_OBJECTS)
+        self._walk = reach.Walk(DATA_OBJECTS, with_empty=True)
         self._spans: dict[int, list[tuple[int, int]]] = {}
         self._histories: list[tuple[Found, Tensor, object]] = []
         self.add({**roots, "the global hooks": global_hook_tables()})
@@ -287,6 +287,7 @@ class Snapshot:
 
     def restore(self) -> None:
         self._run(self._restorers)
+        self.changed = {r: item for r, item in self._restorers.items() if r in self.changed}  # in that order
 
     def rewind(self) -> None:
         """Put back only what `restore` has found changed before, which leaves the rest out of the caches."""

@@ -17,7 +17,6 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import Node, saved_tensors_hooks
 
 from labkit.internals.base import private
-from labkit.internals.nodes import make_safe_to_free
 
 Hooks = tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]]
 
@@ -126,7 +125,6 @@ def may_be_new_output(t: Tensor) -> bool:
     node = t.grad_fn
     if node is None:
         return False
-    make_safe_to_free([node])
     return is_python_node(node) or node._sequence_nr() >= _C._autograd._get_sequence_nr() - 1
 
 

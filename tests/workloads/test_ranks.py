@@ -65,10 +65,11 @@ def test_an_interrupt_stops_the_ranks(monkeypatch):
 def test_a_rank_exits_when_its_parent_is_gone(tmp_path):
     with (tmp_path / "job").open("wb") as job:
         ranks._Pickler(job).dump((print, (), 2, 600))
-    command = [sys.executable, "-c", ranks._BOOT, str(tmp_path), "0", *sys.path]
+    with subprocess.Popen([sys.executable, "-c", ""]) as parent:
+        command = [sys.executable, "-c", ranks._BOOT, str(tmp_path), "0", str(parent.pid), *sys.path]
     env = {**psutil.Process().environ(), "GLOO_SOCKET_IFNAME": ranks._loopback()}
-    # Empty input closes the pipe, as the parent's death would. Rank 1 never comes, so rank 0 would wait.
-    done = subprocess.run(command, input=b"", capture_output=True, env=env, timeout=120)
+    # That parent has ended by now. Rank 1 never comes, so rank 0 would wait.
+    done = subprocess.run(command, capture_output=True, env=env, timeout=120)
     assert done.returncode == 1 and b"Traceback" not in done.stderr
 
 

@@ -12,11 +12,13 @@ from labkit.core.values import same_values
 from labkit.inplace.blaming.evidence import Damage, Route, Suspect, suspect
 from labkit.inplace.blaming.replays import Region
 from labkit.inplace.blaming.write_log import Held, Window, memory_of
-from labkit.internals import autograd
+from labkit.internals import autograd, nodes
 from labkit.internals.tensors import has_plain_memory, version
 
 if TYPE_CHECKING:
     from labkit.inplace.blaming.watcher import Watcher
+
+_SHORT_GRAPH = 1000  # operators. No stack is too small to free so few nodes
 
 #: The watcher of the running `blame`. A graph can outlive its watcher, and be finished under the next.
 active: list[Watcher] = []
@@ -64,6 +66,8 @@ def pack(t: Tensor) -> Save | Unwatched:
         return save
     with autograd.unwatched():
         save.alias = t.detach()
+    if active[0].position > _SHORT_GRAPH and not t.is_leaf:
+        nodes.make_safe_to_free(nodes.roots_of([t]))  # the next line shows its node to Python
     if not autograd.may_be_new_output(t):
         save.original = t
     return save
