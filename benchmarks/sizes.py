@@ -27,9 +27,9 @@ LONG = {
     "xray": 32_000,
     "footprint": 48_000,
     "blame": 100_000,
-    "advise": 48_000,
+    "advise": 32_000,
     "autograd_graph": 100_000,
-    "compiled_graph": 9_000,
+    "compiled_graph": 6_000,
 }
 LARGE = ("advise", "jit_graph", "xray", "compiled_graph")
 
