@@ -18,6 +18,7 @@ from torch.nn import functional
 from labkit import host, xray
 from labkit.core.devices import synchronize
 from labkit.layers import ceilings
+from labkit.layers.measuring import MOST_OPERATORS
 from labkit.units import format_seconds, text_table
 
 Call = tuple[Any, ...]  # a function, and then its arguments
@@ -104,6 +105,8 @@ def latency(device: torch.device) -> None:
             repeat(step, times)(x)
             synchronize(device)
             seconds = time.perf_counter() - start
+        if name == "tiny operators":  # 100 ms of these can be more than xray takes, and it would refuse
+            times = min(times, MOST_OPERATORS)
         start = time.perf_counter()
         picture = xray(repeat(step, times), x)
         answer = format_seconds(time.perf_counter() - start)
