@@ -13,7 +13,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from labkit.core.trees import tensors_in
+from labkit.core.trees import dtype_name, tensors_in
 from labkit.inplace.blaming.explaining import write_event
 from labkit.inplace.blaming.result import Event, Finding, Kind
 from labkit.inplace.blaming.sites import Site
@@ -69,9 +69,7 @@ def _is_spoiled(t: Tensor) -> bool:
 def _finding(kind: Kind, t: Tensor | None, timeline: tuple[Event, ...], why: str, fix: str) -> Finding:
     if t is None:
         return Finding(kind, timeline, None, None, None, None, why, fix)
-    return Finding(
-        kind, timeline, tuple(t.shape), str(t.dtype).removeprefix("torch."), None, version(t), why, fix
-    )
+    return Finding(kind, timeline, tuple(t.shape), dtype_name(t.dtype), None, version(t), why, fix)
 
 
 def _leaf(refused: Event, frames: Frames) -> Finding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from labkit.core.trees import dtype_name
 from labkit.inplace.blaming.evidence import Damage
 from labkit.inplace.blaming.result import Event, Finding
 from labkit.inplace.blaming.write_log import Write
@@ -133,7 +134,7 @@ def finding_of(damage: Damage, needed: Event) -> Finding:
         kind="version" if damage.route == "counted" else "silent",
         timeline=(saved, write_event(damage.write), needed),
         shape=held.shape,
-        dtype=str(held.dtype).removeprefix("torch."),
+        dtype=dtype_name(held.dtype),
         saved_version=held.version,
         found_version=damage.found_version,
         explanation=_why(damage),

@@ -16,10 +16,11 @@ from torch import Tensor
 
 from labkit.core.frames import is_users
 from labkit.core.trees import tensors_in
+from labkit.core.values import bytes_of
 from labkit.inplace.blaming.result import Finding
 from labkit.inplace.blaming.sites import Site, Sites
 from labkit.inplace.blaming.watcher import H, Watcher
-from labkit.inplace.blaming.write_log import Held, Window, Write, memory_of
+from labkit.inplace.blaming.write_log import Held, Write, memory_of
 from labkit.internals.autograd import schema_of, unwatched
 
 _WATCHED = 64  # tensors compared after each line; the most recently saved are kept
@@ -80,15 +81,9 @@ class Undo:
         self._copies: weakref.WeakKeyDictionary[Any, Tensor] = weakref.WeakKeyDictionary()
         self._new: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    @staticmethod
-    def _bytes(storage: Any) -> Tensor:
-        values = Window(torch.uint8, 0, (storage.nbytes(),), (1,)).over(storage)
-        assert values is not None
-        return values
-
     def _keep(self, storage: Any) -> None:
         if storage not in self._copies:
-            self._copies[storage] = self._bytes(storage).clone()
+            self._copies[storage] = bytes_of(storage).clone()
 
     def created(self, t: Tensor) -> None:
         if (memory := memory_of(t)) is not t:
@@ -108,7 +103,7 @@ class Undo:
     def restore(self) -> None:
         for storage, values in list(self._copies.items()):
             if storage.nbytes() == values.numel():
-                self._bytes(storage).copy_(values)
+                bytes_of(storage).copy_(values)
 
 
 class SecondRun(Watcher):
