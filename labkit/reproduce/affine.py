@@ -5,11 +5,22 @@ from functools import partial
 
 import torch
 
+from labkit.core.agreement import difference
 from labkit.machine import host, require_memory
 from labkit.reproduce.rows import Row
-from labkit.timing import compare
+from labkit.timing import ResultsDiffer, compare
 from labkit.units import format_bytes
 from labkit.workloads import affine
+
+
+def _require_equal(variants: dict[str, affine.Variant], args: tuple[torch.Tensor, ...]) -> None:
+    """`compare` would pass a variant that left the last one's answer in the buffer that they share."""
+    expected = affine.broadcast(*args)
+    for name, variant in variants.items():
+        result = variant(*args)
+        if problem := difference(result, expected):
+            raise ResultsDiffer(f"Variant {name!r} differs from x * w + b: {problem}.")
+        result.fill_(torch.nan)  # so that the next user of the buffer has to write it
 
 
 def run(device: torch.device, budget_s: float) -> Iterator[Row]:
@@ -37,6 +48,7 @@ def run(device: torch.device, budget_s: float) -> Iterator[Row]:
     # The buffer is no argument, or `compare` would see it written and hand out a fresh one for each call.
     out = torch.empty_like(args[0])
     variants = {name: partial(fn, out=out) for name, fn in affine.reusing(backend=backend).items()}
+    _require_equal(variants, args)
     floor = {"out.copy_(x)": lambda x, w, b: out.copy_(x)}
     race = compare(floor | variants, inputs=lambda: args, budget_s=budget_s, floors=floor)
     for name in variants:
