@@ -5,8 +5,6 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from labkit import moved
-
 if TYPE_CHECKING:
     from labkit.core.results import TooLarge
     from labkit.diagnosis import diagnose, side_by_side
@@ -62,8 +60,6 @@ _HOMES = {
     "tune": "tuning",
     "xray": "layers",
 }
-
-moved.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -13,12 +13,13 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from labkit.diagnosis.errors import CannotDiagnose
 from labkit.publish import PublishError
 
 if TYPE_CHECKING:
+    from labkit.core.results import Result
     from labkit.machine import Host
 
 
@@ -78,38 +79,50 @@ def _diagnose(arguments: argparse.Namespace) -> int:
     if rank is not None:
         chosen = chosen._replace(name=f"{chosen.name}, rank {rank}")
     console = sys.stdout  # the program may replace it
-    result, status = program.run_watched(chosen, arguments.steps)
-    if result is not None:
-        console.write(f"\n{result}\n")  # in one piece, since other ranks write too
-        console.flush()
-        if out:
-            from labkit.saving import save
-
-            print(f"Saved to {save(result, out)}", file=console)
-    return status
+    return program.run_watched(chosen, arguments.steps, lambda result: _deliver(result, out, console))
 
 
-def _checked_output(path: Path, rank: str | None) -> Path:
+def _checked_output(path: Path, rank: str | None = None) -> Path:
     """Checked before the program runs, which can take hours, and absolute, since it may change folder."""
-    path = path.absolute()
-    folder = next(parent for parent in path.parents if parent.exists())
-    if path.is_dir() or path.suffix == ".py" or not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise CannotDiagnose(f"The report cannot be saved as {path}. Give --out a name such as report.json.")
-    return path if rank is None else path.with_stem(f"{path.stem}.rank{rank}")
+    from labkit.saving.destination import require_replaceable
+
+    path = path.absolute() if rank is None else path.absolute().with_stem(f"{path.stem}.rank{rank}")
+    require_replaceable(path)
+    return path
+
+
+def _deliver(result: Result, out: Path | None, console: TextIO, below: str = "") -> None:
+    """Saved first, since printing fails once Ctrl-C has ended the `tee` that reads it."""
+    try:
+        below += f"Saved to {_save(result, out)}\n" if out else ""
+    finally:
+        try:
+            console.write(f"\n{result}\n{below}")  # in one piece, since other ranks write too
+            console.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), console.fileno())  # or Python tries again as it exits
+
+
+def _save(result: Result, out: Path) -> Path:
+    from labkit.saving import save
+
+    try:
+        return save(result, out)
+    except FileExistsError:  # the program itself has written a file of that name meanwhile
+        return save(result, out.with_stem(f"{out.stem}.labkit"))
 
 
 def _show(arguments: argparse.Namespace) -> None:
     from labkit.diagnosis.pairs import side_by_side
-    from labkit.saving import UnreadableResult, load, save
+    from labkit.saving import UnreadableResult, load
 
+    out = arguments.out and _checked_output(arguments.out)
     try:
         results = [load(path) for path in filter(None, (arguments.file, arguments.other))]
         shown = side_by_side(*results) if arguments.other else results[0]
     except (UnreadableResult, TypeError) as error:
         raise PublishError(error) from None
-    print(shown, "", *(result.provenance for result in results), sep="\n")
-    if arguments.out:
-        print(f"Saved to {save(shown, arguments.out)}")
+    _deliver(shown, out, sys.stdout, "\n" + "".join(f"{result.provenance}\n" for result in results))
 
 
 def _slides(arguments: argparse.Namespace) -> None:

@@ -1,5 +1,6 @@
-"""Replacing a file without ever leaving half of one."""
+"""Reading a text file, and replacing a file without ever leaving half of one."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -16,3 +17,9 @@ def replace_file(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 or, as PowerShell's `>` writes, UTF-16, with or without a byte-order mark."""
+    content = path.read_bytes()
+    return content.decode(json.detect_encoding(content))

@@ -11,8 +11,8 @@ from labkit.machine.processes import run_python
 
 PACKAGE = Path(labkit.__file__).parent
 LEVELS = [
-    "units files moved core machine internals",
-    "timing memory layers graphs inplace",
+    "units files core machine internals",
+    "edits timing memory layers graphs inplace",
     "workloads reproduce diagnosis tuning",
     "views saving",
     "course",

@@ -10,6 +10,8 @@ Its state:
 - `reach`: finds everything that a call can reach
 - `objects`: says of each such object whether its state can be put back
 - `snapshot`: captures that, and puts it back
+- `threads`: what other threads may change, which is never put back
+- `file_guard`: keeps the user's existing files as they are
 - `settings`: the thread count, grad mode and other switches of the process
 
 Its values:
@@ -20,6 +22,7 @@ Its values:
 
 Where it runs:
 - `frames` and `lines`: which line is the user's, and following those lines as they run
+- `imports`: acting on a module once the program has imported it
 - `devices`: one class for each kind of device
 - `limits`: the cores and memory that a container allows
 

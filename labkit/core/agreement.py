@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Number
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor
 
 from labkit.core.objects import slots_of
-from labkit.core.trees import children, step_into
+from labkit.core.trees import children, leaves_in, step_into
 from labkit.core.values import dense
 
 # Loose enough for sums taken in another order, which fusion and threads both cause.
@@ -122,17 +123,67 @@ def summary(t: Tensor) -> Any:
     return {"sample": flat[::block].to("cpu", copy=True), "sums": torch.cat(sums).cpu()}
 
 
-def _parts(obj: Any) -> dict[Any, Any] | None:
-    """The children of a container, or the attributes of an object that has no `==` of its own."""
+@dataclass(eq=False)
+class _Kept:
+    """A container or an object, with its parts as they were when it was `frozen`."""
+
+    original: Any
+    parts: dict[Any, Any]
+
+
+def parts_of(obj: Any) -> dict[Any, Any] | None:
+    """The children of a container, or an object's attributes, unless its own `==` can tell more.
+
+    That of an object which holds tensors cannot: it gives a tensor, or raises, and allows for no rounding.
+    """
+    if isinstance(obj, _Kept):
+        return obj.parts
     if (held := children(obj)) is not None or isinstance(obj, Mapping):
         return dict(obj) if held is None else held
     if isinstance(obj, deque):
         return dict(enumerate(obj))
     slots = {slot.__name__: getattr(obj, slot.__name__, None) for slot in slots_of(type(obj))}
-    has_attributes = slots or hasattr(obj, "__dict__")
-    return (
-        getattr(obj, "__dict__", {}) | slots if type(obj).__eq__ is object.__eq__ and has_attributes else None
-    )
+    if isinstance(obj, Tensor | np.ndarray) or not (slots or hasattr(obj, "__dict__")):
+        return None
+    attributes = getattr(obj, "__dict__", {}) | slots
+    holds_arrays = any(isinstance(leaf, Tensor | np.ndarray) for leaf in leaves_in(attributes))
+    return attributes if holds_arrays or type(obj).__eq__ is object.__eq__ else None
+
+
+def is_data(obj: Any) -> bool:
+    """Unlike a function, a module or an optimizer, which a result only refers to."""
+    return not (callable(obj) or isinstance(obj, ModuleType | torch.optim.Optimizer))
+
+
+def frozen(value: Any) -> Any:
+    """Stands for `value` in `agreement`, and stays as it is when a later call writes to the same memory."""
+    twins: dict[int, tuple[Any, Any]] = {}
+    unfilled: list[_Kept] = []
+
+    def twin_of(obj: Any) -> Any:
+        if id(obj) not in twins:
+            if isinstance(obj, Tensor | np.ndarray):
+                twins[id(obj)] = obj, obj.detach().clone() if isinstance(obj, Tensor) else obj.copy()
+            elif is_data(obj) and (parts := parts_of(obj)) is not None:
+                unfilled.append(_Kept(obj, parts))
+                twins[id(obj)] = obj, unfilled[-1]
+            else:
+                return obj
+        return twins[id(obj)][1]
+
+    root = twin_of(value)
+    for kept in unfilled:
+        kept.parts = {key: twin_of(part) for key, part in kept.parts.items()}
+    return root
+
+
+def _are_equal(got: Any, want: Any) -> bool | None:
+    """None if their `==` gives no single answer, as when it compares tensors that lie deep inside them."""
+    try:
+        equal = got == want
+        return bool(equal.all() if isinstance(equal, Tensor) else np.all(equal))
+    except (RuntimeError, ValueError):
+        return None
 
 
 def agreement(got: Any, want: Any, allowed: Tolerance, path: str = "the result") -> Agreement:
@@ -141,6 +192,7 @@ def agreement(got: Any, want: Any, allowed: Tolerance, path: str = "the result")
     while pending and not found.problem:
         got, want, path = pending.pop()
         ours, theirs, problem = _as_tensor(got), _as_tensor(want), None
+        new, old = (side.original if isinstance(side, _Kept) else side for side in (got, want))
         if ours is not None and theirs is not None:
             if ours.shape != theirs.shape:
                 problem = f"has shape {list(ours.shape)} instead of {list(theirs.shape)}"
@@ -150,17 +202,19 @@ def agreement(got: Any, want: Any, allowed: Tolerance, path: str = "the result")
                 found.compared, found.error = found.compared + 1, max(found.error, error)
         elif (got is want and children(got) is None) or (id(got), id(want)) in seen:
             found.compared += isinstance(got, str | bytes)  # any other object proves nothing against itself
-        elif type(got) is not type(want) and None in (children(got), children(want)):
-            problem = f"is a {type(got).__name__} instead of a {type(want).__name__}"
-        elif (mine := _parts(got)) is not None and (wanted := _parts(want)) is not None:
+        elif type(new) is not type(old) and None in (children(new), children(old)):
+            problem = f"is a {type(new).__name__} instead of a {type(old).__name__}"
+        elif (mine := parts_of(got)) is not None and (wanted := parts_of(want)) is not None:
             seen.add((id(got), id(want)))
             if mine.keys() != wanted.keys():
                 problem = f"holds {list(mine)[:8]} instead of {list(wanted)[:8]}"
             else:
-                pending += [(mine[k], wanted[k], path[:200] + step_into(want, k)) for k in reversed(wanted)]
+                pending += [(mine[k], wanted[k], path[:200] + step_into(old, k)) for k in reversed(wanted)]
+        elif (equal := _are_equal(new, old)) is None:
+            problem = f"is a {type(new).__name__}, whose `==` gives no single answer"
         else:
             found.compared += 1
-            problem = None if np.all(got == want) else f"is {got!r:.60} instead of {want!r:.60}"
+            problem = None if equal else f"is {new!r:.60} instead of {old!r:.60}"
         found.problem = problem and f"{path} {problem}"
     return found
 

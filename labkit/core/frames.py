@@ -9,7 +9,7 @@ import linecache
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 class Location:
     filename: str
     lineno: int
-    text: str
+    text: str = field(compare=False)  # empty in a saved result, if its view does not show this line
 
     @property
     def place(self) -> str:

@@ -65,7 +65,15 @@ _UNDERSTOOD = (
     *(*WRAPPERS, FunctionType, CellType, ModuleType, SimpleNamespace, functools.partial, weakref.ref, type),
 )
 
-Nature = Literal["ignored", "open", "an iterator", "a file", "a library object", "too large to look into"]
+Nature = Literal[
+    "ignored",
+    "open",
+    "an iterator",
+    "a file",
+    "a library object",
+    "too large to look into",
+    "another thread may change it",
+]
 
 
 def attributes_of(obj: Any) -> dict[str, Any] | None:

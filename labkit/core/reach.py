@@ -24,7 +24,6 @@ from types import (
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from labkit.core.frames import is_installed, is_library
@@ -321,11 +320,6 @@ def reach(*roots: Any) -> list[Found]:
     walk = Walk(data_objects=2_000)
     with plainly():
         return [found for root in roots for found in walk.from_roots({"": root})]
-
-
-def reachable(*roots: Any) -> list[Any]:
-    """The tensors, modules and optimizers that `roots` can reach."""
-    return instances(Tensor | nn.Module | torch.optim.Optimizer, reach(*roots))
 
 
 def modules_of(*roots: Any) -> list[nn.Module]:

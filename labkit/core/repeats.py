@@ -15,7 +15,7 @@ from labkit.core.lines import run_traced
 from labkit.core.reach import instances
 from labkit.core.results import TooLarge
 from labkit.core.settings import preserved_state
-from labkit.core.snapshot import Snapshot
+from labkit.core.snapshot import Snapshot, restoring
 from labkit.internals import autograd
 from labkit.internals.dispatch import OperatorCounter, TooManyOperators
 from labkit.internals.dynamo import starts_compiling
@@ -49,17 +49,8 @@ def discovering(
 class Repeats:
     """Hands out the call for each run. Get one from `repeating`."""
 
-    def __init__(self, call: Call, *others: Call) -> None:
-        for each in (call, *others):
-            if used_up := each.iterators():
-                raise TypeError(
-                    f"An argument of {call.name} is an iterator ({type(used_up[0]).__name__}), which the "
-                    "first of several runs would use up. Pass a list, or one batch."
-                )
-        self.call, self.runs, self.mutates = call, 0, True
-        self.snapshot = Snapshot({"": call.fn})
-        for each in (call, *others):
-            self.snapshot.add(each.shared())
+    def __init__(self, call: Call, snapshot: Snapshot) -> None:
+        self.call, self.snapshot, self.runs, self.mutates = call, snapshot, 0, True
         self._copy: Call | None = None
 
     @property
@@ -113,14 +104,20 @@ def at_most(operators: int, instrument: str) -> Iterator[None]:
 @contextmanager
 def repeating(call: Call, *others: Call) -> Iterator[Repeats]:
     """`others` are calls of the same function on other arguments."""
-    with preserved_state():
-        repeats = Repeats(call, *others)
+    for each in (call, *others):
+        if used_up := each.iterators():
+            raise TypeError(
+                f"An argument of {call.name} is an iterator ({type(used_up[0]).__name__}), which the "
+                "first of several runs would use up. Pass a list, or one batch."
+            )
+    with preserved_state(), restoring({"": call.fn, **call.shared()}) as snapshot:
+        for each in others:
+            snapshot.add(each.shared())
+        repeats = Repeats(call, snapshot)
         try:
             yield repeats
         except Exception as error:
             if repeats.runs > 1 and not isinstance(error, TooLarge):
-                for note in repeats.snapshot.notes():
+                for note in snapshot.notes():
                     error.add_note(f"This was run {repeats.runs} of {call.name}. {note}")
             raise
-        finally:
-            repeats.snapshot.restore()

@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, Self, TypeVar
+
+from labkit.core.frames import Location
+
+T = TypeVar("T")
 
 _IN_ASCII = str.maketrans({"µ": "u", "×": "x", "±": "+/-", "·": "|", "…": "...", "→": "->", "≈": "~"})
 
@@ -31,6 +37,22 @@ def printable(text: str) -> str:
     return text
 
 
+def with_text_only_of(shown: Iterable[Location | None], value: T) -> T:
+    """A copy of a result in which every other `Location` has lost its line of source."""
+    kept = set(shown)
+
+    def strip(part: Any) -> Any:
+        if isinstance(part, Location):
+            return part if part in kept else replace(part, text="")
+        if is_dataclass(part) and not isinstance(part, type):
+            return replace(part, **{f.name: strip(getattr(part, f.name)) for f in fields(part)})
+        if type(part) is dict:
+            return {key: strip(item) for key, item in part.items()}
+        return tuple(map(strip, part)) if type(part) is tuple else part
+
+    return strip(value)
+
+
 @dataclass(frozen=True)
 class Provenance:
     """Where and when a result was first saved."""
@@ -50,6 +72,10 @@ class Result:
     """A result's `repr` is its plain text, and `print` shows that on any console."""
 
     provenance: Provenance | None = None  # set by `load`
+
+    def as_shown(self) -> Self:
+        """What `save` writes: the result without any of the user's source that its view leaves out."""
+        return self
 
     def __str__(self) -> str:
         return printable(repr(self))

@@ -1,7 +1,8 @@
 """Captures all the state that a call can reach, and puts it back.
 
 Objects keep their identity: a list is refilled, and a tensor's own memory is rewritten. Copies of tensors are
-kept in host memory, whatever their device. Only what has changed is ever written.
+kept in host memory, whatever their device. Only what has changed is ever written, and never what another
+thread may have changed.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import array
 import functools
 import operator
+import os
 import random
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
@@ -20,8 +22,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from labkit.core import reach
+from labkit.core import reach, threads
 from labkit.core.devices import CPU, free_memory
+from labkit.core.file_guard import FileGuard
 from labkit.core.frames import is_library
 from labkit.core.objects import attributes_of, slots_of
 from labkit.core.reach import Found, Global
@@ -38,12 +41,13 @@ from labkit.internals.tensors import (
     storage_key,
     version,
 )
-from labkit.units import format_bytes
+from labkit.units import format_bytes, listed
 
 _CHUNK = 2**21  # elements moved to an accelerator at once, to be compared there
 _MISSING = object()
 _NAMED = 5
 DATA_OBJECTS = 100_000
+MOST_MAPPED_BYTES = 2**28  # a larger memory-mapped array is not copied, and is read-only meanwhile
 
 #: Puts one piece of state back, and says whether it had changed.
 Restorer = Callable[[], bool]
@@ -76,6 +80,20 @@ def _mapping(obj: dict[Any, Any]) -> Setting:
     return Setting(lambda: [*builtin.keys(obj), *builtin.values(obj)], write)
 
 
+def _attributes_but(attributes: dict[str, Any], theirs: set[str]) -> Setting:
+    """Another thread assigns to `theirs`, and may read any of the others at any moment."""
+
+    def read() -> dict[str, Any]:
+        return {name: value for name, value in attributes.copy().items() if name not in theirs}
+
+    def write(before: dict[str, Any]) -> None:
+        for name in read().keys() - before.keys():
+            del attributes[name]
+        attributes.update(before)
+
+    return Setting(read, write)
+
+
 def _collection(obj: Any, builtin: Any) -> Setting:
     def write(items: list[Any]) -> None:
         builtin.clear(obj)
@@ -96,16 +114,19 @@ def _variable(get: Callable[[], Any], put: Callable[[Any], object], delete: Call
     return Setting(read, lambda value: put(value[0]) if value else delete())
 
 
-def _class(kind: type) -> Setting:
+def _class(kind: type, theirs: set[str]) -> Setting:
+    def read() -> dict[str, Any]:
+        return {name: value for name, value in reach.class_attributes(kind).items() if name not in theirs}
+
     def write(before: dict[str, Any]) -> None:
-        now = reach.class_attributes(kind)
+        now = read()
         for name in now.keys() - before.keys():
             type.__delattr__(kind, name)
         for name, value in before.items():
             if now.get(name, _MISSING) is not value:
                 type.__setattr__(kind, name, value)
 
-    return Setting(functools.partial(reach.class_attributes, kind), write)
+    return Setting(read, write)
 
 
 def _same_attributes(now: dict[str, Any], then: dict[str, Any]) -> bool:
@@ -136,7 +157,8 @@ def _filled(blank: Any, items: list[Any]) -> Any:
     return twin
 
 
-def _keep_object(obj: Any) -> Iterator[Restorer]:
+def _keep_object(obj: Any, theirs: set[str]) -> Iterator[Restorer]:
+    """All but the attributes that are `theirs`, another thread's."""
     kind, call = type(obj), functools.partial
     if kind is Global:
         accessors = (call(f, obj.namespace, obj.name) for f in (dict.__getitem__, dict.__setitem__, dict.pop))
@@ -144,7 +166,7 @@ def _keep_object(obj: Any) -> Iterator[Restorer]:
     elif kind is CellType:
         yield _keep(_variable(*(call(f, obj, "cell_contents") for f in (getattr, setattr, delattr))))
     elif issubclass(kind, type):
-        yield _keep(_class(obj), _same_attributes)
+        yield _keep(_class(obj, theirs), _same_attributes)
     elif not (
         issubclass(kind, ModuleType) or (kind is FunctionType and is_library(obj.__code__.co_filename))
     ):
@@ -155,10 +177,14 @@ def _keep_object(obj: Any) -> Iterator[Restorer]:
                 yield _keep(_collection(obj, builtin))
         if setting := _by_value(obj):
             yield _keep(setting, identical)
-        for slot in slots_of(kind):
+        for slot in (slot for slot in slots_of(kind) if slot.__name__ not in theirs):
             yield _keep(_variable(*(call(f, obj) for f in (slot.__get__, slot.__set__, slot.__delete__))))
         if (attributes := attributes_of(obj)) is not None:
-            yield _keep(_mapping(attributes))
+            yield (
+                _keep(_attributes_but(attributes, theirs), _same_attributes)
+                if theirs
+                else _keep(_mapping(attributes))
+            )
             # A lazy module, and its parameters, change their class in their first call.
             yield _keep(Setting(lambda: type(obj), call(object.__setattr__, obj, "__class__")), operator.is_)
 
@@ -236,9 +262,12 @@ def _keep_tensor(t: Tensor) -> Restorer:
 
 
 class Snapshot:
-    """The state of the global random generators, and of everything that `roots` can reach."""
+    """The state of the global random generators, and of everything that `roots` can reach.
 
-    def __init__(self, roots: Mapping[str, Any]) -> None:
+    Open files among that are handed to the guard `files`, if there is one. `restoring` brings one along.
+    """
+
+    def __init__(self, roots: Mapping[str, Any], files: FileGuard | None = None) -> None:
         self.found: list[Found] = []
         self.changed: dict[Restorer, Found | None] = {}  # by any run so far
         self._restorers: dict[Restorer, Found | None] = {
@@ -248,7 +277,12 @@ class Snapshot:
         self._walk = reach.Walk(DATA_OBJECTS, with_empty=True)
         self._spans: dict[int, list[tuple[int, int]]] = {}
         self._histories: list[tuple[Found, Tensor, object]] = []
-        self.add({**roots, "the global hooks": global_hook_tables()})
+        self._files = files
+        with plainly():
+            found = self._walk.from_roots({**roots, "the global hooks": global_hook_tables()})
+            self._theirs = threads.changes_by_other_threads(self.has)
+            threads.require_no_conflict(self._theirs, roots, found)
+        self._capture(found)
 
     def has(self, obj: Any) -> bool:
         return self._walk.has_seen(obj)
@@ -256,18 +290,32 @@ class Snapshot:
     def add(self, roots: Mapping[str, Any]) -> None:
         """Also capture what these reach. An object that is known already keeps its earlier state."""
         with plainly():
-            found = self._walk.from_roots(roots)
-            tensors = [item for item in found if issubclass(type(item.obj), Tensor)]
+            self._capture(self._walk.from_roots(roots))
+
+    def _sorted_out(self, item: Found) -> Found:
+        if self._theirs.includes(item):
+            return item._replace(nature="another thread may change it")
+        if issubclass(type(item.obj), np.memmap) and item.obj.nbytes <= MOST_MAPPED_BYTES:
+            return item._replace(nature="open")
+        if item.nature in ("a file", "a library object") and self._files and self._files.cover(item.obj):
+            return item._replace(nature="ignored")
+        return item
+
+    def _capture(self, found: list[Found]) -> None:
+        with plainly():
+            found = list(map(self._sorted_out, found))
+            readable = [item for item in found if item.nature in ("open", "too large to look into")]
+            tensors = [item for item in readable if issubclass(type(item.obj), Tensor)]
             blocks = [(item, *span) for item in tensors if (span := self._new_span(item.obj))]
-            arrays = [a.nbytes for a in reach.instances(np.ndarray, found) if a.flags.writeable]
+            arrays = [a.nbytes for a in reach.instances(np.ndarray, readable) if a.flags.writeable]
             _require_room(sum(end - start for _, start, end in blocks) + sum(arrays))
             kept = [(_keep_tensor(item.obj), item) for item in tensors]
             kept += [(_keep_special_values(item.obj), item) for item in tensors if _is_special(item.obj)]
             copies = [(_keep_memory(item.obj.untyped_storage(), *span), item) for item, *span in blocks]
             kept += copies
             self._copies += [restorer for restorer, _ in copies]
-            readable = [item for item in found if item.nature in ("open", "too large to look into")]
-            kept += [(restorer, item) for item in readable for restorer in _keep_object(item.obj)]
+            for item in readable:
+                kept += [(r, item) for r in _keep_object(item.obj, self._theirs.attributes_of(item.obj))]
             wholes = [(item, item.obj if (whole := base(item.obj)) is None else whole) for item in tensors]
             self._histories += [(item, whole, whole.grad_fn) for item, whole in wholes]
         self._restorers.update(kept)
@@ -327,7 +375,7 @@ class Snapshot:
         lost = [
             f"`{item.path or type(item.obj).__name__}` ({item.nature})"
             for item in self.found
-            if item.nature != "open"
+            if item.nature not in ("open", "ignored")
         ]
         with plainly():
             rewritten = [item for item, whole, node in self._histories if whole.grad_fn is not node]
@@ -341,6 +389,10 @@ class Snapshot:
             notes.append(
                 f"Not put back between runs or afterwards: {', '.join(lost[:_NAMED])}{more}. "
                 "Whatever the call does to these, it did in every run."
+            )
+        if spared := [f"`{os.path.basename(path)}`" for path in self._files.spared] if self._files else []:
+            notes.append(
+                f"The call changes {listed(spared[:_NAMED])}. It was given a copy, and yours is as it was."
             )
         changed = {id(item.obj) for item in self.changed.values() if item}
         optimizers = reach.instances(torch.optim.Optimizer, self.found)
@@ -371,10 +423,11 @@ def _require_room(nbytes: int) -> None:
 
 
 @contextmanager
-def restoring(*roots: Any) -> Iterator[Snapshot]:
-    """Afterwards, everything that `roots` can reach is as it was."""
-    snapshot = Snapshot({"": roots})
-    try:
-        yield snapshot
-    finally:
-        snapshot.restore()
+def restoring(roots: Mapping[str, Any]) -> Iterator[Snapshot]:
+    """Afterwards everything that `roots` can reach is as it was, and so is every file that existed."""
+    with FileGuard() as files:
+        snapshot = Snapshot(roots, files)
+        try:
+            yield snapshot
+        finally:
+            snapshot.restore()

@@ -42,6 +42,8 @@ def begin(number: str) -> Host:
     show(markup, f"{_current.title}, on {machine.summary}", metadata={"labkit": {"machine": machine.summary}})
     facts = {**asdict(machine), "device": str(machine.device)}
     progress.open_lesson(number, lambda text: note(text, "warn")).note(machine=facts)
+    if machine.device == CPU and about("cuda").count() and (why := about("cuda").why_unusable()):
+        note(f"This lesson runs on the CPU. {why}", "warn")
     if not about(machine.device).reports_allocations:
         note(
             f"On {machine.device.type} the memory of a call cannot be counted, so cells that do that will "

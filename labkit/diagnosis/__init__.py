@@ -2,6 +2,7 @@
 
 instrument     `diagnose`, as a call and as a `with` block
 program        running a script or a module as Python would. It starts without torch
+cutting        ending such a program early, for `--steps`
 errors         why a program could not be diagnosed
 watching/      everything that happens while the program runs
 evidence       what an inspected step says: each line's operators, and the memory at the peak

@@ -16,7 +16,7 @@ from labkit.diagnosis.errors import NoTorchWork
 from labkit.diagnosis.reporting import did_torch_work, report
 from labkit.diagnosis.result import DiagnosedRun
 from labkit.diagnosis.watching.session import Session
-from labkit.diagnosis.watching.steps import StepsDone
+from labkit.diagnosis.watching.steps import Limit
 
 
 class Diagnosing:
@@ -33,12 +33,19 @@ class Diagnosing:
             raise RuntimeError("There is no result yet. Read `.result` after the `with` block has ended.")
         return self._result
 
-    def start(self, frame: FrameType, outside: FrameType | None, own: str, steps: int | None = None) -> None:
-        """The arguments are those of `Session`."""
+    def start(
+        self,
+        frame: FrameType,
+        outside: FrameType | None,
+        own: str,
+        limit: Limit | None = None,
+        is_importing: bool = False,
+    ) -> None:
+        """The arguments are those of `Session` and its `start`."""
         source.forget()
-        session = Session(outside, own, self._roots, steps)
+        session = Session(outside, own, self._roots, limit)
         try:
-            session.start(frame)
+            session.start(frame, is_importing)
         except BaseException:  # an interrupt is raised when all has been set up
             session.stop()
             raise
@@ -49,7 +56,7 @@ class Diagnosing:
         session, self._session = self._session, None
         assert session is not None
         session.stop()
-        if isinstance(error, StepsDone) or (isinstance(error, SystemExit) and not error.code):
+        if isinstance(error, SystemExit) and not error.code:
             error = None
         if error is None and not did_torch_work(session):
             raise NoTorchWork(self._name, "ran no torch operator on this thread")

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
-from labkit.core.results import Result
+from labkit.core.frames import Location
+from labkit.core.results import Result, with_text_only_of
 from labkit.diagnosis.result import PHASE_NAMES, DiagnosedRun, Finding, Phase
 from labkit.units import format_bytes, format_seconds, format_share, text_table
+
+BEYOND_NOISE = 1.2  # two runs of one program can differ by this much
 
 
 class Row(NamedTuple):
@@ -26,11 +29,12 @@ def _exact(name: str, before: int, after: int, in_bytes: bool = False) -> Row:
 
 def _change(before: float, after: float, error: float) -> str:
     ratio = max(before / after, after / before)
-    if ratio < 1.2:
-        return "about the same"
+    way = "shorter" if after < before else "longer"
     if math.log(ratio) < 3 * error:
         return "too few samples to tell"
-    return f"about {ratio:.2g}× {'shorter' if after < before else 'longer'}"
+    if ratio < BEYOND_NOISE:
+        return f"{abs(after / before - 1):.0%} {way}, too little to tell from noise"
+    return f"about {ratio:.2g}× {way}"
 
 
 def _timed(name: str, before: float | None, after: float | None, error: float = 0.0) -> Row:
@@ -98,6 +102,16 @@ class SideBySide(Result):
         return rows
 
     @property
+    def lines(self) -> list[Location]:
+        """Those that the findings name, before and after."""
+        found = [finding.location for run in (self.before, self.after) for finding in run.findings]
+        return list({str(location): location for location in found}.values())
+
+    def as_shown(self) -> Self:
+        runs = (replace(run, error="") for run in (self.before, self.after))
+        return type(self)(*(with_text_only_of((f.location for f in run.findings), run) for run in runs))
+
+    @property
     def caution(self) -> str:
         machines = dict.fromkeys([self.before.machine, self.after.machine])
         where = (
@@ -121,7 +135,11 @@ class SideBySide(Result):
         tables = [
             text_table([title, "before", "after", "change"], rows) for title, rows in self.sections.items()
         ]
-        return "\n\n".join([f"Before: {self.before.name}. After: {self.after.name}.", *tables, self.caution])
+        head, lines = (
+            f"Before: {self.before.name}. After: {self.after.name}.",
+            "\n".join(map(str, self.lines)),
+        )
+        return "\n\n".join(filter(None, [head, *tables, lines, self.caution]))
 
 
 def side_by_side(before: DiagnosedRun, after: DiagnosedRun) -> SideBySide:

@@ -6,6 +6,8 @@ A script may set OMP_NUM_THREADS or CUDA_VISIBLE_DEVICES first, so nothing here 
 from __future__ import annotations
 
 import builtins
+import dataclasses
+import functools
 import importlib.util
 import os
 import runpy
@@ -13,11 +15,16 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import nullcontext
+from importlib.machinery import SourceFileLoader
+from types import FrameType, ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
+from labkit.core.file_guard import WouldChangeFile
+from labkit.core.imports import after_importing
+from labkit.diagnosis.cutting import Cutter
 from labkit.diagnosis.errors import CannotDiagnose, NoTorchWork
+from labkit.units import listed
 
 if TYPE_CHECKING:
     from labkit.diagnosis.instrument import Diagnosing
@@ -30,11 +37,6 @@ class Program(NamedTuple):
     name: str
     own: str  # the file or folder that is the user's, even if it is installed
     run: Callable[[], object]
-
-
-class Outcome(NamedTuple):
-    result: DiagnosedRun | None  # None if it failed before it imported torch
-    status: int
 
 
 def _look_first_in(folder: str) -> None:
@@ -85,59 +87,78 @@ def module(name: str, arguments: Sequence[str]) -> Program:
     return Program(name, next(iter(folders), spec.origin or ""), run)
 
 
-class _AfterTorch:
-    """An import hook that calls `then` as soon as `import torch` has finished."""
+class _Run:
+    def __init__(self, program: Program, steps: int | None, deliver: Callable[[DiagnosedRun], None]) -> None:
+        self._program, self._steps, self._deliver = program, steps, deliver
+        self._watching: Diagnosing | None = None
+        self._result: DiagnosedRun | None = None
+        self._started, self._imports, self._is_cut = time.perf_counter(), 0.0, False
+        self._cutter = Cutter(self._report) if steps else None
 
-    def __init__(self, then: Callable[[], None]) -> None:
-        self._then = then
-
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        if name != "torch":
-            return None
-        others = (finder.find_spec(name, None) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, others), None)
-        if spec is not None and (loader := spec.loader) is not None:
-
-            def exec_module(torch: ModuleType) -> None:
-                del vars(loader)["exec_module"]
-                loader.exec_module(torch)
-                sys.meta_path.remove(self)
-                self._then()
-
-            vars(loader)["exec_module"] = exec_module
-        return spec
-
-
-def run_watched(program: Program, steps: int | None) -> Outcome:
-    """An error that ends the program is printed as Python would print it."""
-    watching: Diagnosing | None = None
-    here, started, imports, process = sys._getframe(), time.perf_counter(), 0.0, os.getpid()
-
-    def start() -> None:
-        nonlocal watching, imports
+    def _start_watching(self, outside: FrameType, _: str) -> None:
         from labkit.diagnosis.instrument import Diagnosing
+        from labkit.diagnosis.watching.steps import Limit
 
-        watching, imports = Diagnosing(program.name), time.perf_counter() - started
-        watching.start(sys._getframe(), here, program.own, steps)
+        self._watching, self._imports = Diagnosing(self._program.name), time.perf_counter() - self._started
+        limit = Limit(self._steps, self._cut) if self._steps else None
+        self._watching.start(sys._getframe(), outside, self._program.own, limit, is_importing=True)
 
-    if "torch" in sys.modules:
-        start()
-    else:
-        sys.meta_path.insert(0, _AfterTorch(start))
-    error = None
-    try:
-        program.run()
-    except BaseException as raised:
-        if os.getpid() != process:  # a child that the program forked
-            raise
-        error = raised
-    try:
-        result = watching.finish(error, imports) if watching else None
-    finally:
-        status = _show(error)
-    if result is None and not status:
-        raise NoTorchWork(program.name, "never imported torch")
-    return Outcome(result, status)
+    def _finish(self, error: BaseException | None) -> None:
+        watching, self._watching = self._watching, None
+        if watching is not None:
+            with self._cutter.files.exempt() if self._cutter else nullcontext():
+                self._result = watching.finish(error, self._imports)
+        if self._is_cut and self._cutter and self._result and (spared := self._cutter.files.spared):
+            names = listed([os.path.basename(path) for path in spared[:5]] + ["more"] * (len(spared) > 5))
+            note = f"The program changed only copies of {names}. Yours are as they were."
+            self._result = dataclasses.replace(self._result, notes=(*self._result.notes, note))
+
+    def _cut(self, error: BaseException | None = None) -> None:
+        """The report is made first, since the program may never come back from cleaning up."""
+        assert self._cutter
+        self._is_cut = True
+        try:
+            self._finish(error)
+        finally:
+            self._cutter.start_cleaning_up()
+
+    def _report(self) -> None:
+        if self._result is not None:
+            self._deliver(self._result)
+
+    def run(self) -> int:
+        error, process = None, os.getpid()
+        try:
+            with after_importing(["torch"], functools.partial(self._start_watching, sys._getframe())):
+                self._program.run()
+        except BaseException as raised:
+            if os.getpid() != process:  # a child that the program forked
+                raise
+            error = raised
+        has_failed = error is not None and not isinstance(error, SystemExit)
+        if self._cutter and (self._is_cut or has_failed):
+            was_cut = self._is_cut
+            if not was_cut:
+                self._cut(error)
+            status = _show(error)
+            self._cutter.status = 0 if was_cut and isinstance(error, WouldChangeFile) else status
+            self._cutter.end()
+        try:
+            self._finish(error)
+        finally:
+            status = _show(error)
+        if self._result is None and not status:
+            raise NoTorchWork(self._program.name, "never imported torch")
+        (self._cutter.report if self._cutter else self._report)()
+        return status
+
+
+def run_watched(program: Program, steps: int | None, deliver: Callable[[DiagnosedRun], None]) -> int:
+    """Hands the result to `deliver`, and returns the exit status. An error is printed as Python prints it.
+
+    With `steps`, a program that reaches that step or fails ends the process, so this does not return.
+    """
+    return _Run(program, steps, deliver).run()
 
 
 def _show(error: BaseException | None) -> int:

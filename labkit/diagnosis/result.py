@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import textwrap
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from labkit.core.frames import Location
-from labkit.core.results import Result
+from labkit.core.results import Result, with_text_only_of
 from labkit.memory.result import Kind
 from labkit.units import format_bytes, format_seconds, format_share, plural
 
@@ -102,6 +102,10 @@ class Memory:
     @property
     def peak_bytes(self) -> int:
         return sum(self.by_kind.values())
+
+    @property
+    def largest(self) -> tuple[Held, ...]:
+        return self.by_line[:4]
 
 
 @dataclass(frozen=True)
@@ -208,6 +212,14 @@ class DiagnosedRun(Result):
         )
 
     @property
+    def costliest_lines(self) -> list[LineCost]:
+        return [line for line in self.lines[:8] if line.share >= _LEAST]
+
+    def as_shown(self) -> Self:
+        parts: list[Any] = [*self.findings, *self.costliest_lines, *self.memory.largest, *self.memory.growth]
+        return with_text_only_of((part.location for part in parts), self)
+
+    @property
     def costliest_modules(self) -> list[ModuleCost]:
         """By their own time, so that a model and its blocks do not crowd out the layers."""
         return sorted(
@@ -230,10 +242,11 @@ class DiagnosedRun(Result):
             self.summary,
         ]
         for number, finding in enumerate(self.findings[:3], 1):
-            text += ["", _cut(f"{number}. {finding.location}")]
+            text += ["", f"{number}. {finding.location}"]
             text += _wrapped(f"{finding.kind.capitalize()}: {finding.stake}. {finding.evidence}", "   ")
             text += _wrapped(f"Fix: {finding.fix} (Lesson {finding.lesson})", "   ")
-        text += [f"   ... and {len(self.findings) - 3} more in .findings"] * (len(self.findings) > 3)
+        text += ["", "More in .findings:"] * (len(self.findings) > 3)
+        text += [f"   {finding.kind} at {finding.location}" for finding in self.findings[3:]]
         text += ["", *_wrapped(f"Run: {stages}"), *_wrapped(f"Phases: {phases}")]
         return "\n".join(
             [
@@ -247,14 +260,12 @@ class DiagnosedRun(Result):
 
     def _tables(self) -> list[str]:
         percent, rows = self.percent, ["Lines:     all  backward  outside operators"] * bool(self.lines)
-        for line in self.lines[:5]:
-            if line.share < _LEAST:
-                break
+        for line in self.costliest_lines:
             times = (
                 ""
                 f"{percent(line.seconds):>14}{percent(line.backward_seconds):>10}{percent(line.outside_seconds):>9}"
             )
-            rows.append(_cut(f"{times}  {line.location}"))
+            rows.append(f"{times}  {line.location}")
         rows += ["Modules:   own  with inner modules"] * bool(self.costliest_modules)
         for m in self.costliest_modules[:4]:
             count = f" ×{m.count}" * (m.count > 1)
@@ -271,10 +282,9 @@ class DiagnosedRun(Result):
         rows = _wrapped(
             kinds and f"Memory at the peak: {format_bytes(memory.peak_bytes)} on {memory.device}: {kinds}"
         )
-        rows += [_cut(f"{format_bytes(h.nbytes):>14}  {h.kind}, {h.origin}") for h in memory.by_line[:2]]
+        rows += [f"{format_bytes(h.nbytes):>14}  {h.kind}, {h.origin}" for h in memory.largest]
         return rows + [
-            _cut(f"    grows  {g.variable} by {g.rate}, {g.location or 'in a library'}")
-            for g in memory.growth[:2]
+            f"    grows  {g.variable} by {g.rate}, {g.location or 'in a library'}" for g in memory.growth
         ]
 
 

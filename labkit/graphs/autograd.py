@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from labkit.core.frames import Location, user_frame
-from labkit.core.results import Result, TooLarge
+from labkit.core.results import Result, TooLarge, with_text_only_of
 from labkit.core.trees import describe, tensor_bytes, tensors_in
 from labkit.graphs.attribution import folded_names, modules_of_nodes
-from labkit.graphs.dag import frames_in, innermost
+from labkit.graphs.dag import frames_in, innermost, lines_drawn
 from labkit.internals import nodes as internals
 from labkit.internals.tensors import storage_key, version
 from labkit.units import format_bytes, plural, text_table
@@ -90,6 +90,9 @@ class AutogradGraph(Result):
 
     nodes: tuple[BackwardNode, ...]
     notes: tuple[str, ...] = ()
+
+    def as_shown(self) -> Self:
+        return with_text_only_of(lines_drawn(self.nodes), self)
 
     @property
     def saved(self) -> tuple[SavedTensor, ...]:

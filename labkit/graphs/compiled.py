@@ -6,7 +6,7 @@ import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -15,12 +15,12 @@ from labkit.core.frames import Location, is_labkit, locate, user_location
 from labkit.core.gradients import differentiable, run_backward
 from labkit.core.interrupts import guarded
 from labkit.core.repeats import Repeats, at_most, discovering
-from labkit.core.results import Result
+from labkit.core.results import Result, with_text_only_of
 from labkit.core.trees import describe, device_of
 from labkit.graphs import compiler_logs
 from labkit.graphs.calls import repeating_quietly
 from labkit.graphs.compiler_logs import GeneratedKernel, GraphBreak, Guard, Recompile
-from labkit.graphs.dag import Kind, Node, frames_in, innermost
+from labkit.graphs.dag import GRAPHS_DRAWN, Kind, Node, frames_in, innermost, lines_drawn
 from labkit.internals import dynamo
 from labkit.machine.features import probe_compile
 from labkit.units import plural
@@ -64,6 +64,10 @@ class CompiledGraph(Result):
     library_calls: tuple[str, ...]
     output_code: tuple[str, ...]
     notes: tuple[str, ...] = ()
+
+    def as_shown(self) -> Self:
+        drawn = lines_drawn(*(graph.nodes for graph in self.graphs[:GRAPHS_DRAWN]))
+        return with_text_only_of([*drawn, *(found.location for found in self.breaks)], self)
 
     @property
     def summary(self) -> str:

@@ -1,12 +1,15 @@
 """The one shape that all three kinds of graph are reduced to, so that one view can draw them."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from labkit.core.frames import Location, is_library, locate
 
 Kind = Literal["input", "op", "output", "fused", "guard", "fallback", "saves", "stale", "folded"]
+
+NODE_LIMIT, GRAPHS_DRAWN = 250, 12  # in one drawing, and in one view
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,11 @@ class Node:
     inputs: tuple[int, ...] = ()
     details: tuple[str, ...] = ()
     location: Location | None = None
+
+
+def lines_drawn(*graphs: Sequence[Any]) -> Iterator[Location | None]:
+    """The lines of those graphs whose nodes are all drawn. A drawing shows each when it is hovered over."""
+    return (node.location for nodes in graphs if len(nodes) <= NODE_LIMIT for node in nodes)
 
 
 def frames_in(text: str) -> list[tuple[str, int]]:

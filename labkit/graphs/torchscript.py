@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -14,11 +14,11 @@ from labkit.core.devices import CPU, about
 from labkit.core.frames import Location, callable_name, locate
 from labkit.core.gradients import differentiable, run_backward
 from labkit.core.interrupts import guarded, run_interruptibly
-from labkit.core.results import Result
+from labkit.core.results import Result, with_text_only_of
 from labkit.core.trees import device_of
 from labkit.graphs import jit_ir
 from labkit.graphs.calls import repeating_quietly
-from labkit.graphs.dag import Node, frames_in, innermost
+from labkit.graphs.dag import Node, frames_in, innermost, lines_drawn
 from labkit.graphs.jit_boxes import Coverage, boxes
 from labkit.graphs.jit_ir import FusionGroup, TypeGuard
 from labkit.internals import jit
@@ -68,6 +68,10 @@ class JitGraph(Result):
     why_not: str | None
     inspect_only: bool = False
     notes: tuple[str, ...] = ()
+
+    def as_shown(self) -> Self:
+        drawn = (stage.nodes for stage in self.stages.values())
+        return with_text_only_of(lines_drawn(*drawn), self)
 
     @property
     def text(self) -> str:

@@ -30,8 +30,11 @@ def replaced(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[None
     """Inside, `owner.name` is `wrap(what it was)`."""
     with private("Watching a call"):
         original = getattr(owner, name)
+    is_inherited = isinstance(owner, type) and name not in vars(owner)
     try:
         setattr(owner, name, wrap(original))
         yield
     finally:
         setattr(owner, name, original)
+        if is_inherited:
+            delattr(owner, name)

@@ -25,6 +25,7 @@ _ERRORS_ONLY = 2  # a log level of c10
 #: The kinds of device that this process has profiled. NVIDIA's CUPTI stays attached afterwards and slows each
 #: launch. TEARDOWN_CUPTI=1 would detach it, but can hang when two recordings follow each other, as xray's do.
 attached_to: set[str] = set()
+_has_recorded = False
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 # The parts of torch that call Python without having opened a range in the profiler.
@@ -88,6 +89,16 @@ def may_be_in_a_range(frame: FrameType | None, except_in: tuple[str, ...] = ()) 
     return False
 
 
+def is_capturing_a_graph() -> bool:
+    """Starting or stopping the profiler waits for the GPU, and that would ruin the capture."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+def would_start_the_driver() -> bool:
+    """The profiler starts NVIDIA's driver, which reads CUDA_VISIBLE_DEVICES then and never again."""
+    return not torch.cuda.is_initialized() and torch.cuda.device_count() > 0  # which asks NVML instead
+
+
 def require_no_profiler(instrument: str) -> None:
     if profiler_is_running():
         raise RuntimeError(
@@ -133,10 +144,18 @@ def _log_level() -> ctypes.c_int:
 
 def profiler_for(activity: str | None = None, *, shapes: bool = False, memory: bool = False) -> Any:
     """`activity` is the kind of device whose kernels are to be recorded too."""
+    global _has_recorded
     attached_to.update(filter(None, [activity]))
-    return torch.autograd.profiler.profile(
+    profile = torch.autograd.profiler.profile(
         use_device=activity, use_kineto=True, record_shapes=shapes, profile_memory=memory
     )
+    if not _has_recorded:
+        # From torch 2.13 on, a process whose first recording leaves the GPU out can never record a kernel,
+        # not even in the user's own profiler. `use_device` would ask for it too, and take memory on GPU 0.
+        with private("Profiling"):
+            profile.kineto_activities |= torch.autograd._supported_activities()
+        _has_recorded = True
+    return profile
 
 
 @contextmanager

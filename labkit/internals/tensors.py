@@ -45,6 +45,35 @@ def has_plain_memory(t: Tensor) -> bool:
     return not own_dispatch and not torch._C._functorch.is_functorch_wrapped_tensor(t)
 
 
+def is_imaginary(t: Tensor) -> bool:
+    """Whether it has a shape and no memory, as a tensor on the meta device or a fake one has."""
+    return t.is_meta or type(t).__name__ == "FakeTensor"
+
+
+def blocks_of(t: Tensor) -> list[Tensor]:
+    """The tensors whose storages hold this one's data: a sparse tensor's indices and values, say."""
+    with private("footprint"):
+        if has_plain_memory(t) or t.is_quantized:
+            return [t]
+        if hasattr(t, "__tensor_flatten__"):  # it wraps others, as a DTensor or torchao's weights do
+            inner = (getattr(t, name) for name in t.__tensor_flatten__()[0])
+            return [block for part in inner if isinstance(part, Tensor) for block in blocks_of(part)]
+        if t.layout == torch.sparse_coo:
+            return [t._indices(), t._values()]
+        if t.layout in (torch.sparse_csr, torch.sparse_bsr):
+            return [t.crow_indices(), t.col_indices(), t.detach().values()]
+        if t.layout in (torch.sparse_csc, torch.sparse_bsc):
+            return [t.ccol_indices(), t.row_indices(), t.detach().values()]
+        return [t.detach().values()] if t.is_nested else []
+
+
+def packed_tensors(obj: Any) -> list[Any]:
+    """New copies of what a quantized layer keeps in a library's own layout, or [] for any other object."""
+    with private("footprint"):
+        is_packed = type(obj) is torch.ScriptObject and "PackedParams" in obj._type().qualified_name()
+    return [obj.__getstate__()] if is_packed else []
+
+
 @contextmanager
 def plainly() -> Iterator[None]:
     """Inside, no mode sees labkit's own operators, and no `__torch_function__` intercepts them."""

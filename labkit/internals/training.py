@@ -1,4 +1,4 @@
-"""Hearing of each module call, optimizer step and new profiler, in a program that is left as it is."""
+"""Hearing of module calls, optimizer steps, operators and new profilers, in a program left as it is."""
 
 from __future__ import annotations
 
@@ -66,18 +66,41 @@ def before_new_profilers(created: Callable[[], None]) -> AbstractContextManager[
     return replaced(torch.autograd.profiler.profile, "__init__", wrap)
 
 
+@contextmanager
+def before_operators(called: Callable[[FrameType], None]) -> Iterator[None]:
+    """Call `called(calling frame)` before each `torch.randn`, `torch.empty` and the like on this thread."""
+
+    def on_event(frame: FrameType, event: str, function: Any) -> None:
+        if event == "c_call" and getattr(function, "__qualname__", "").startswith("_VariableFunctionsClass."):
+            called(frame)
+
+    hide_from_dynamo(on_event.__code__)
+    before = sys.getprofile()
+    try:
+        sys.setprofile(on_event)
+        yield
+    finally:
+        if sys.getprofile() is on_event:  # or the program has started cProfile
+            sys.setprofile(before)
+
+
 def untraced_imports() -> AbstractContextManager[None]:
-    """Switch a thread's trace function off while it imports a module, which would take a third longer."""
+    """Switch a thread's tracing off while it imports a module, which would take a third longer."""
 
     def wrap(find_and_load: Any) -> Any:
         def load_untraced(*args: Any) -> Any:
-            tracer = sys.gettrace()
+            tracer, listener = sys.gettrace(), sys.getprofile()
+            listener = listener if getattr(listener, "__module__", "") == __name__ else None
             sys.settrace(None)
+            if listener:
+                sys.setprofile(None)
             try:
                 return find_and_load(*args)
             finally:
                 if sys.gettrace() is None:
                     sys.settrace(tracer)
+                if listener:
+                    sys.setprofile(listener)
 
         hide_from_dynamo(load_untraced.__code__)
         return load_untraced

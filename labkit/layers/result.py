@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import statistics
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from labkit.core.frames import Location
-from labkit.core.results import Result
+from labkit.core.results import Result, with_text_only_of
 from labkit.core.trees import dtype_name
 from labkit.machine.ceilings import Ceilings, format_rate
 from labkit.units import format_bytes, format_seconds, plural, three_digits
@@ -15,6 +15,7 @@ from labkit.units import format_bytes, format_seconds, plural, three_digits
 Bound = Literal["overhead", "memory", "compute"]
 
 ABOVE_THE_ROOF = 1.15  # a ceiling is itself a measurement, so a call may pass it by a little
+MOST_ROWS, MOST_LISTED = 40, 20_000  # that a view shows: of each table, and characters of bytecode
 LAYERS = ("Python", "PyTorch frontend", "PyTorch backend", "Hardware abstraction", "Hardware")
 
 
@@ -169,6 +170,11 @@ class XRay(Result):
     @property
     def bytes_per_s(self) -> float:
         return self.hardware.nbytes / self.seconds
+
+    def as_shown(self) -> Self:
+        python = replace(self.python, listing=self.python.listing[:MOST_LISTED])
+        shown = (line.location for line in self.frontend.lines[:MOST_ROWS])
+        return with_text_only_of(shown, replace(self, python=python))
 
     def summaries(self) -> dict[str, str]:
         """One line for each layer."""

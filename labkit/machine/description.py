@@ -65,7 +65,8 @@ class Host(Result):
             return ""
         for kind in map(about, accelerator_kinds()):
             if kind.count():
-                return f"Not used. To use it, set LABKIT_DEVICE={kind.device.type} before Python starts."
+                how = f"Not used. To use it, set LABKIT_DEVICE={kind.device.type} before Python starts."
+                return kind.why_unusable() or how
             if why := kind.why_absent():
                 return why
         return ""
@@ -91,12 +92,15 @@ class Host(Result):
 
 def _choose_device(wanted: str | torch.device | None) -> torch.device:
     present = [kind for kind in accelerator_kinds() if about(kind).count()] + ["cpu"]
-    usual = "cuda" if "cuda" in present else "cpu"  # the lessons need more than other accelerators report
-    asked = str(wanted or os.environ.get("LABKIT_DEVICE") or usual).strip().lower()
+    if not (asked := str(wanted or os.environ.get("LABKIT_DEVICE") or "").strip().lower()):
+        # The lessons need more than other accelerators report.
+        return torch.device("cuda" if "cuda" in present and not about("cuda").why_unusable() else "cpu")
     parts = re.fullmatch(r"([a-z]+)(?::(\d+))?", asked)
     if parts and parts[1] in present:
         if int(parts[2] or 0) < about(parts[1]).count():
-            return torch.device("cpu" if parts[1] == "cpu" else asked)
+            if why := about(device := torch.device("cpu" if parts[1] == "cpu" else asked)).why_unusable():
+                raise ValueError(f"{why} Until then, choose the device cpu.")
+            return device
         raise ValueError(
             f"There is no device {asked!r} on this machine. Choose {parts[1]!r} or a lower index."
         )

@@ -4,7 +4,7 @@
 `account` adds up the record, `counting` is the instrument, and `result` holds the answer.
 """
 
-from labkit.memory.counting import footprint
+from labkit.memory.counting import NoMemory, footprint
 from labkit.memory.result import Block, Footprint, MemoryEvent
 
-__all__ = ["Block", "Footprint", "MemoryEvent", "footprint"]
+__all__ = ["Block", "Footprint", "MemoryEvent", "NoMemory", "footprint"]

@@ -22,6 +22,16 @@ from labkit.memory.result import KINDS, Footprint, Kind
 LARGEST = 4  # blocks of each kind that a result names
 
 
+class NoMemory(ValueError):
+    """The call works on tensors that have shapes and no data."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"footprint cannot count this call: {what} is on the meta device or is a fake tensor, and such "
+            "tensors take no memory. Build the model on a real device, at a smaller size if need be."
+        )
+
+
 def _require_countable(devices: Collection[torch.device]) -> None:
     if silent := [device for device in devices if not about(device).reports_allocations]:
         raise Unavailable(
@@ -29,6 +39,11 @@ def _require_countable(devices: Collection[torch.device]) -> None:
             "profiler. Move the call to the CPU, where its tensors take the same bytes. "
             "In a lesson, unset LABKIT_DEVICE."
         )
+
+
+def _left_out(paths: list[str]) -> str:
+    more = f" and {len(paths) - 1:,} more" * (len(paths) > 1)
+    return f"The high-water mark leaves out the tensors in `{paths[0]}`{more}: it is too long to look into."
 
 
 @guarded
@@ -42,6 +57,8 @@ def footprint(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Footprint:
     call = Call(fn, args, kwargs)
     roots = {**call.named_arguments(), "": fn}
     before = take_inventory(roots)
+    if before.imaginary:
+        raise NoMemory(f"`{before.imaginary[0]}`" if before.imaginary[0] else "a tensor that it can reach")
     _require_countable({device for device, _ in before.blocks})
     with preserved_state():
         for device in accelerators_in_use():
@@ -49,6 +66,8 @@ def footprint(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Footprint:
         recorder, allocations = Recorder(before), AllocationWatch()
         result, events = recorder.run(call), recorder.record
         _require_countable(allocations.used())
+    if recorder.met_imaginary:
+        raise NoMemory("a tensor that it computes")
     # New optimizer state and new weights are known for what they are only once the call has stored them.
     after = take_inventory(roots).blocks.items()
     events += [Are(k.block.kind, [a]) for a, k in after if k.block.kind in ("weights", "optimizer state")]
@@ -73,4 +92,5 @@ def footprint(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Footprint:
         end_bytes=account.levels[-1],
         at_high_water={kind: sum(x.block.nbytes for x in lives) for kind, lives in by_kind.items()},
         largest=tuple(replace(x.block, kind=x.kind, location=x.line and x.line.location) for x in largest),
+        notes=(_left_out(before.left_out),) if before.left_out else (),
     )

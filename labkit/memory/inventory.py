@@ -5,24 +5,29 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from labkit.core.devices import CPU
 from labkit.core.reach import Found, Walk, instances, names_of_tensors
-from labkit.core.trees import describe, tensors_in
+from labkit.core.trees import describe, tensor_bytes, tensors_in
 from labkit.core.values import grad_of
 from labkit.internals import nodes
-from labkit.internals.tensors import has_plain_memory, plainly
+from labkit.internals.base import replaced
+from labkit.internals.tensors import blocks_of, is_imaginary, packed_tensors, plainly
 from labkit.memory.result import Block, Kind
 
 Address = tuple[torch.device, int]
 
+DATA_OBJECTS = 10_000  # in long collections. Each takes about 0.1 ms
+
 
 class Known(NamedTuple):
     block: Block
-    storage: weakref.ref[torch.UntypedStorage]
+    storage: Callable[[], torch.UntypedStorage | None]  # a weak reference
 
 
 class Inventory(NamedTuple):
@@ -30,6 +35,8 @@ class Inventory(NamedTuple):
 
     blocks: dict[Address, Known]
     trainable: list[Tensor]
+    left_out: list[str]  # collections that were too long to look into
+    imaginary: list[str]  # tensors that have no memory
 
     def on_release(self, released: Callable[[Address], object], watching: ExitStack) -> None:
         """Until `watching` is closed, call `released` when one of the blocks is freed."""
@@ -37,15 +44,30 @@ class Inventory(NamedTuple):
             if (storage := known.storage()) is not None:
                 watching.callback(weakref.finalize(storage, released, address).detach)
 
+        def wrap(resize: Any) -> Any:
+            def resize_(
+                storage: torch.UntypedStorage, size: int
+            ) -> Any:  # how sharded training frees weights
+                address = storage.device, storage.data_ptr()
+                try:
+                    return resize(storage, size)
+                finally:
+                    if address in self.blocks and storage.data_ptr() != address[1]:
+                        released(address)
+
+            return resize_
+
+        watching.enter_context(replaced(torch.UntypedStorage, "resize_", wrap))
+
 
 def addresses_of(tensors: Iterable[Tensor]) -> list[Address]:
     with plainly():
-        return [(t.device, t.untyped_storage().data_ptr()) for t in tensors if has_plain_memory(t)]
+        return [(block.device, block.untyped_storage().data_ptr()) for t in tensors for block in blocks_of(t)]
 
 
 def take_inventory(roots: dict[str, Any]) -> Inventory:
     with plainly():
-        return inventory_of(Walk(data_objects=10_000).from_roots(roots))
+        return inventory_of(Walk(data_objects=DATA_OBJECTS).from_roots(roots))
 
 
 def inventory_of(found: list[Found]) -> Inventory:
@@ -68,11 +90,31 @@ def inventory_of(found: list[Found]) -> Inventory:
         blocks: dict[Address, Known] = {}
         names = names_of_tensors(found)
         for kind, members in [*kinds.items(), ("inputs and others", tensors)]:
-            for t in filter(has_plain_memory, members):
-                storage = t.untyped_storage()
-                if storage.nbytes() and (address := (t.device, storage.data_ptr())) not in blocks:
-                    name = f"{names.get(id(t), '')} {describe(t)}"
-                    blocks[address] = Known(Block(kind, storage.nbytes(), name.strip()), weakref.ref(storage))
+            for t in members:
+                for part in blocks_of(t):
+                    storage = part.untyped_storage()
+                    if storage.nbytes() and (address := (part.device, storage.data_ptr())) not in blocks:
+                        name = f"{names.get(id(t), '')} {describe(t)}".strip()
+                        blocks[address] = Known(Block(kind, storage.nbytes(), name), weakref.ref(storage))
+        _count_overlaps_once(blocks)
+        for item in found:
+            if packed := tensors_in(packed_tensors(item.obj)):
+                block = Block("weights", sum(map(tensor_bytes, packed)), f"{item.path} {describe(packed[0])}")
+                blocks[CPU, id(item.obj)] = Known(block, lambda: None)
         return Inventory(
-            blocks, [t for t in tensors if t.is_leaf and t.requires_grad and not nn.parameter.is_lazy(t)]
+            blocks,
+            trainable=[t for t in tensors if t.is_leaf and t.requires_grad and not nn.parameter.is_lazy(t)],
+            left_out=[item.path for item in found if item.nature == "too large to look into"],
+            imaginary=[names.get(id(t), "") for t in tensors if is_imaginary(t)],
         )
+
+
+def _count_overlaps_once(blocks: dict[Address, Known]) -> None:
+    """Tensors made from views of one NumPy array each have a storage of their own over its memory."""
+    end = 0
+    for address in sorted(address for address in blocks if address[0] == CPU):
+        known, start = blocks[address], address[1]
+        if start < end:
+            own = max(start + known.block.nbytes - end, 0)
+            blocks[address] = known._replace(block=replace(known.block, nbytes=own))
+        end = max(end, start + known.block.nbytes)

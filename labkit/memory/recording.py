@@ -24,7 +24,8 @@ from labkit.core.lines import follow_lines
 from labkit.core.results import TooLarge
 from labkit.core.settings import no_collections
 from labkit.core.trees import tensors_in
-from labkit.internals import autograd, nodes, profiler
+from labkit.internals import autograd, dynamo, nodes, profiler
+from labkit.internals.tensors import is_imaginary
 from labkit.memory.inventory import Address, Inventory, addresses_of
 from labkit.memory.result import Kind
 
@@ -60,7 +61,7 @@ Fact = Ran | Are | Freed
 class Recorder:
     def __init__(self, inventory: Inventory) -> None:
         self.record: list[profiler.AllocatorEvent | Fact] = []
-        self.process_growth = 0
+        self.process_growth, self.met_imaginary = 0, False
         self._inventory, self._range = inventory, profiler.named_range()
         self._facts: dict[str, Fact] = {}
         self._numbers = itertools.count()  # a GPU's backward pass marks from another thread
@@ -83,6 +84,7 @@ class Recorder:
             resident = process.memory_info().rss
             result = follow_lines(call.job, self._on_event)
             self.process_growth = process.memory_info().rss - resident
+            self.met_imaginary |= any(map(is_imaginary, tensors_in(result)))
             self._note_graph(tensors_in(result))
             self._mark(Ran(self._line))
         require_work_done(result, call.name)
@@ -111,6 +113,8 @@ class Recorder:
         self._exceeded, self.record = limit, []
 
     def _start_a_new_piece(self) -> None:
+        if profiler.is_capturing_a_graph():
+            return
         if self._open_ranges or profiler.may_be_in_a_range(sys._getframe()):
             if self._events > _EVENTS_WITHOUT_A_PAUSE:
                 self._give_up(
@@ -160,6 +164,7 @@ class Recorder:
     def _backward(self, outputs: Any) -> Iterator[None]:
         if self._profile is not None and autograd.backward_id() < 0 and threading.get_ident() == self._thread:
             self._note_graph(tensors := tensors_in(outputs))
+            self.met_imaginary |= not dynamo.is_being_traced() and any(map(is_imaginary, tensors))
             size = len(nodes.nodes_behind(nodes.roots_of(tensors)))
             if size > MOST_NODES:
                 self._give_up(f"{MOST_NODES:,} operators in one backward pass")

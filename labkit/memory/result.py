@@ -52,6 +52,7 @@ class Footprint(Result):
     end_bytes: int = 0
     at_high_water: dict[Kind, int] = field(default_factory=dict)
     largest: tuple[Block, ...] = ()  # a few of each kind, from those live at the high-water mark
+    notes: tuple[str, ...] = ()
 
     @property
     def high_water_bytes(self) -> int:
@@ -113,5 +114,6 @@ class Footprint(Result):
                 f"  New in this call: peak {format_bytes(self.peak_bytes)}, "
                 f"{format_bytes(self.allocated_bytes)} in {plural(self.allocations, 'allocation')}, "
                 f"{format_bytes(self.retained_bytes)} retained{replaced}",
+                *(f"  {note}" for note in self.notes),
             ]
         )

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from labkit.files import replace_file as replace_file  # the first release had it here
 from labkit.publish import PublishError
 
 START_PAGE = "start-here.ipynb"

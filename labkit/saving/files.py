@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from labkit.core.results import Provenance, Result
-from labkit.files import replace_file
+from labkit.files import read_text, replace_file
 from labkit.machine import host
+from labkit.saving.destination import require_replaceable
 from labkit.saving.encoding import decode, encode
 
 FORMAT = 1
@@ -71,7 +72,8 @@ def _here_and_now() -> Provenance:
 def save(result: Result, path: str | os.PathLike[str]) -> Path:
     """Write a result as JSON, or as an offline page if the path ends in .html. `load` reads both."""
     kind, path = _kind_of(result), Path(path).expanduser()
-    provenance = result.provenance or _here_and_now()
+    require_replaceable(path)
+    provenance, result = result.provenance or _here_and_now(), result.as_shown()
     document = {
         "format": FORMAT,
         "kind": kind,
@@ -83,8 +85,6 @@ def save(result: Result, path: str | os.PathLike[str]) -> Path:
         from labkit.views.page import page  # JSON alone needs no plotly
 
         text = page(result, kind, provenance, text)
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give a file name, such as {path / 'result.json'}.")
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, text.encode(errors="replace"))
     return path
@@ -93,11 +93,10 @@ def save(result: Result, path: str | os.PathLike[str]) -> Path:
 def _document(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}. Give the path that `save` wrote.")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if embedded := _IN_A_PAGE.search(text) if text.lstrip().startswith("<") else None:
-        text = html.unescape(embedded[1])
     try:
-        document = json.loads(text)
+        text = read_text(path)
+        embedded = _IN_A_PAGE.search(text) if text.lstrip().startswith("<") else None
+        document = json.loads(html.unescape(embedded[1]) if embedded else text)
     except (ValueError, RecursionError):
         raise UnreadableResult(
             f"{path} is truncated or damaged, or labkit did not write it: it holds no complete JSON. "

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from labkit.core.agreement import Agreement, Tolerance, agreement, summary
+from labkit.core.agreement import Agreement, Tolerance, agreement, frozen, summary
 from labkit.core.call import Call
-from labkit.core.devices import about, accelerators_of
+from labkit.core.devices import about
 from labkit.core.trees import tensors_in
 from labkit.core.values import clone_tree, grad_of, identical
 from labkit.internals.tensors import plainly
@@ -81,6 +81,7 @@ class Check:
         self.errors: dict[str, float] = {}
         self.reference: str | None = None
         self._expected: Outcome = {}
+        self._tolerances: dict[str, Tolerance] = {}  # of the variants that need another
         everyones = {key: named for own in self.weights.values() for key, named in own.items()}
         self._labels = {
             key: f"`{path}` (weight {n})" for n, (key, (path, _)) in enumerate(everyones.items(), 1)
@@ -113,15 +114,18 @@ class Check:
         ours, theirs = (self.weights.get(variant, {}).keys() for variant in (name, self.reference or name))
         return {self._labels[key] for key in (ours & theirs if ours and theirs else ours | theirs)}
 
-    def add(self, name: str, call: Call, result: Any) -> None:
-        outcome = {RESULTS: {"the result": result}} | self._state(call if result is None else None)
+    def outcome_of(self, call: Call, result: Any) -> Outcome:
+        """It stays as it is when variants run again, although they may share an output buffer."""
+        state = clone_tree(self._state(call)) if result is None else self._state(None)
+        return {RESULTS: {"the result": frozen(result)}} | state
+
+    def add(self, name: str, outcome: Outcome, devices: list[torch.device]) -> None:
         if self.reference is None:
-            self.reference, self._expected = name, clone_tree(outcome)  # variants may share an output buffer
-        found, compared = self._compare(name, outcome, self.allowed)
-        if found.problem and name not in self.lossy:
-            outcome = clone_tree(outcome)  # before any variant runs again
-            if self._rounds_to_tf32(name, call, outcome):
-                found, compared = self._compare(name, outcome, replace(self.allowed, tf32=True))
+            self.reference, self._expected = name, outcome
+        found, compared = self._compare(name, outcome, self._expected, self.allowed)
+        if found.problem and name not in self.lossy and self._rounds_to_tf32(name, devices):
+            self._tolerances[name] = replace(self.allowed, tf32=True)
+            found, compared = self._compare(name, outcome, self._expected, self._tolerances[name])
         if found.problem:
             against = (
                 "cannot be the baseline" if name == self.reference else f"differs from {self.reference!r}"
@@ -139,17 +143,30 @@ class Check:
         elif name != self.reference:
             self.compared[name] = compared
 
-    def _rounds_to_tf32(self, name: str, call: Call, outcome: Outcome) -> bool:
+    def add_from_other_contents(self, name: str, outcome: Outcome, expected: Outcome) -> None:
+        """Both ran again with other values in a buffer that had held the right result already."""
+        found, _ = self._compare(name, outcome, expected, self._tolerances.get(name, self.allowed))
+        if found.problem:
+            raise ResultsDiffer(
+                f"Variant {name!r} agrees with {self.reference!r} only if the buffer that they write to "
+                f"holds the result already. With other values in it, {found.problem}. "
+                "Does it write every element?"
+            )
+        if name in self.errors:
+            self.errors[name] = max(self.errors[name], found.error)
+
+    def _rounds_to_tf32(self, name: str, devices: list[torch.device]) -> bool:
         def operators() -> list[str]:
             return [op for variant in {name, self.reference or name} for op in self.operators_of(variant)]
 
-        devices = accelerators_of([*tensors_in((call.arguments, outcome)), *self._tensors.values()])
         return any(about(device).rounds_to_tf32(operators) for device in devices)
 
-    def _compare(self, name: str, outcome: Outcome, allowed: Tolerance) -> tuple[Agreement, tuple[str, ...]]:
+    def _compare(
+        self, name: str, outcome: Outcome, wanted: Outcome, allowed: Tolerance
+    ) -> tuple[Agreement, tuple[str, ...]]:
         shared, total, compared = self._shared_with(name), Agreement(), list[str]()
         allowed = replace(allowed, measure_only=name in self.lossy)
-        for aspect, expected in self._expected.items():
+        for aspect, expected in wanted.items():
             got, before = outcome.get(aspect, {}), self._before.get(aspect, {})
             if aspect in (WEIGHTS, GRADIENTS):
                 expected = {k: v for k, v in expected.items() if k.removeprefix("the gradient of ") in shared}

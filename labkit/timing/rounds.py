@@ -6,7 +6,7 @@ import functools
 import math
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,14 +17,15 @@ from labkit.core import clock
 from labkit.core.agreement import Tolerance
 from labkit.core.call import Call, require_work_done
 from labkit.core.devices import AllocationWatch, accelerators_of
-from labkit.core.reach import instances, is_weight, names_of_tensors, reach
+from labkit.core.reach import Found, instances, is_weight, names_of_tensors, reach
 from labkit.core.repeats import discovering
 from labkit.core.settings import preserved_rng
-from labkit.core.snapshot import Snapshot
+from labkit.core.snapshot import Snapshot, restoring
 from labkit.core.trees import tensors_in
 from labkit.core.values import fingerprint
 from labkit.internals import profiler
-from labkit.timing.checking import Check
+from labkit.timing.buffers import Array, Buffers, fill_with_other_values
+from labkit.timing.checking import Check, Outcome
 from labkit.timing.inputs import Arguments, Inputs
 from labkit.timing.results import Timing
 from labkit.timing.stopping import UntilBudget
@@ -60,7 +61,7 @@ class Race:
 
     def __init__(self, variants: Variants, inputs: Callable[[], Arguments], restore: bool) -> None:
         self.variants, self.restoring = variants, restore
-        self.snapshot = Snapshot({"": (inputs, *variants.values())}) if restore else None
+        self.snapshot: Snapshot | None = None
         self._make_inputs = inputs
         self.first_call: dict[str, float] = {}
         self.mutates: dict[str, bool] = {}
@@ -69,28 +70,38 @@ class Race:
         self.rounds = 0  # those that are complete: an interrupt can leave a sample more
         self.devices: list[torch.device] = []
         self._shared: Call | None = None  # the arguments of every call, if no variant changes them
+        self._reached: dict[str, list[Found]] = {}
         self._weights: dict[str, dict[int, tuple[str, Tensor]]] = {}
 
     def __enter__(self) -> Race:
+        with ExitStack() as undo:
+            if self.restoring:
+                self.snapshot = undo.enter_context(
+                    restoring({"": (self._make_inputs, *self.variants.values())})
+                )
+            self._prepare(undo)
+            self._undo = undo.pop_all()
+        return self
+
+    def _prepare(self, undo: ExitStack) -> None:
         self.inputs = Inputs(self._make_inputs, next(iter(self.variants.values())))
         shared = self.inputs.template.shared()
         if self.snapshot:
             self.snapshot.add(shared)
         elif objects := [obj for obj in self.inputs.objects if not isinstance(obj, Tensor | Iterator)]:
             self.snapshot = Snapshot({"the arguments": objects})
+            undo.callback(self.snapshot.restore)
         for name, fn in self.variants.items():
-            found = reach(fn, shared)
+            found = self._reached[name] = reach(fn, shared)
             self._use(accelerators_of(instances(Tensor, found)))
             paths = names_of_tensors(found) if self.restoring else {}
             weights = filter(is_weight, instances(Tensor, found))
             self._weights[name] = {id(t): (paths.get(id(t), ""), t) for t in weights}
         self._fingerprints = self._fingerprint_weights()
-        return self
 
     def __exit__(self, *error: object) -> None:
         self._shared = None
-        if self.snapshot:
-            self.snapshot.restore()
+        self._undo.close()
 
     def _fingerprint_weights(self) -> dict[int, object]:
         everyones = {key: t for weights in self._weights.values() for key, (_, t) in weights.items()}
@@ -109,8 +120,9 @@ class Race:
     ) -> tuple[dict[str, tuple[str, ...]], dict[str, float]]:
         """Call each variant once, the `checked` ones first. Returns `compared` and `errors`."""
         check = self._checker(allowed, lossy) if len(checked) > 1 else None
+        buffers, self._reached = Buffers(self._reached), {}
         for name in dict.fromkeys([*checked, *self.variants]):
-            self._call_first(name, check if name in checked else None)
+            self._call_first(name, check if name in checked else None, buffers)
         return (check.compared, check.errors) if check else ({}, {})
 
     def _checker(self, allowed: Tolerance, lossy: Collection[str]) -> Check:
@@ -121,19 +133,41 @@ class Race:
         template = None if self.inputs.objects else self.inputs.template
         return Check(allowed, lossy, template, self._weights if self.restoring else {}, operators_of)
 
-    def _call_first(self, name: str, check: Check | None) -> None:
+    def _call_first(self, name: str, check: Check | None, buffers: Buffers) -> None:
         with preserved_rng():  # every variant draws the same dropout mask
             call = self._from_the_start(name)
-            changed, allocations, job = self.inputs.watch(call), AllocationWatch(), call.job
+            changed, job = self.inputs.watch(call), call.job
             if self.restoring and self.snapshot:
                 job = functools.partial(discovering, self.snapshot, job)
+            if check:
+                buffers.before(name, call)
+            allocations = AllocationWatch()
             with _naming(name):
                 self.first_call[name], result = clock.time_one(job)
             require_work_done(result, f"Variant {name!r}")
             self.mutates[name] = changed()
             self._use(allocations.used() + accelerators_of(tensors_in((call.arguments, result))))
-            if check:
-                check.add(name, call, result)
+            if not check:
+                return
+            shared = buffers.after(name, call, result, check.template)
+            check.add(name, check.outcome_of(call, result), self.devices)
+        if check.reference not in (None, name) and (shared or buffers.arguments):
+            expected, outcome = (
+                self._call_on_other_contents(each, check, shared, buffers.arguments)
+                for each in (check.reference, name)
+            )
+            check.add_from_other_contents(name, outcome, expected)
+
+    def _call_on_other_contents(
+        self, name: str, check: Check, shared: list[Array], arguments: set[int]
+    ) -> Outcome:
+        """This call is labkit's own, so it is taken back."""
+        with preserved_rng():
+            call = self._from_the_start(name)
+            with restoring({"": (call.job, shared)}), _naming(name):
+                given = tensors_in(call.arguments)
+                fill_with_other_values([*shared, *(given[position] for position in arguments)])
+                return check.outcome_of(call, call.run())
 
     def _sample(self, name: str, calls: int) -> float:
         fn = self.variants[name]

@@ -7,10 +7,9 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from labkit.graphs.dag import Node
+from labkit.graphs.dag import NODE_LIMIT, Node
 from labkit.views.layout import Point, folded, lay_out
 
-NODE_LIMIT = 250
 _FRAME_WIDTH, _FRAME_HEIGHT, _SMALLEST_SCALE, _MARGIN = 890, 400, 0.78, 4
 # The text is monospaced, so its width is known without a browser.
 _LABEL_CHAR, _DETAIL_CHAR, _LINE, _COLUMNS, _DETAIL_LINES = 7.3, 6.4, 14, 32, 5

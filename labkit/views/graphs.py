@@ -11,15 +11,14 @@ import plotly.graph_objects as go
 from labkit.graphs import AutogradGraph, CompiledGraph, JitGraph
 from labkit.graphs.autograd import LISTED_NODES, BackwardNode, SavedTensor
 from labkit.graphs.compiled import CapturedGraph
-from labkit.graphs.dag import Kind, Node
+from labkit.graphs.dag import GRAPHS_DRAWN, NODE_LIMIT, Kind, Node
 from labkit.graphs.torchscript import Stage
 from labkit.units import format_bytes
 from labkit.views.base import figure, html, render
 from labkit.views.charts import label, new_figure
 from labkit.views.colours import PALETTE
-from labkit.views.drawing import NODE_LIMIT, draw
+from labkit.views.drawing import draw
 
-_GRAPHS_DRAWN = 12
 _GROUPS_SHOWN = 8
 
 
@@ -63,7 +62,7 @@ def _jit_html(graph: JitGraph) -> str:
 
 @html.register
 def _compiled_html(graph: CompiledGraph) -> str:
-    return _render("_compiled_graph.html", graph=graph, drawn=_GRAPHS_DRAWN)
+    return _render("_compiled_graph.html", graph=graph, drawn=GRAPHS_DRAWN)
 
 
 @html.register

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import plotly.graph_objects as go
 
 from labkit.layers import Ceilings, XRay
-from labkit.layers.result import LAYERS, Bound
+from labkit.layers.result import LAYERS, MOST_LISTED, MOST_ROWS, Bound
 from labkit.machine.ceilings import best_of, format_rate
 from labkit.units import format_bytes, three_digits
 from labkit.views.base import figure, html, render
@@ -19,7 +19,6 @@ from labkit.views.colours import INK, colours_for, translucent
 
 BOUND_COLOURS: dict[Bound, str] = {"overhead": "#8f7ee7", "memory": "#e69f00", "compute": "#009e73"}
 _SYMBOLS: dict[Bound, str] = {"overhead": "diamond", "memory": "square", "compute": "circle"}
-_MOST_ROWS = 40
 _MOST_POINTS = 12
 
 
@@ -35,7 +34,8 @@ def _html(result: XRay) -> str:
         slowest=[(*key, ns / 1e9) for key, ns in by_name.most_common(3)],
         kernels=list(zip(result.backend.kernels, result.diagnosis.bounds, strict=True)),
         colours=BOUND_COLOURS,
-        most_rows=_MOST_ROWS,
+        most_rows=MOST_ROWS,
+        most_listed=MOST_LISTED,
         rate=format_rate,
         digits=three_digits,
     )

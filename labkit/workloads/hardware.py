@@ -1,4 +1,4 @@
-"""Scaffolding of lessons 03 to 05: races between settings of a process, and curves with their spread."""
+"""Scaffolding of lessons 03 to 05: races between settings of a process."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from functools import partial
 from statistics import median
 from typing import Any, TypeVar
 
-import numpy as np
 import psutil
 import torch
 
@@ -26,7 +25,7 @@ from labkit.core import clock
 from labkit.core.interrupts import raise_if_stopped
 from labkit.core.settings import using_threads
 from labkit.machine.processes import kill_tree, run_python
-from labkit.timing import Comparison, Sweep
+from labkit.timing import Comparison
 from labkit.timing.results import Timing
 from labkit.units import plural
 
@@ -213,26 +212,3 @@ def race_simd(script: str, budget_s: float = 1, timeout_s: float = 180) -> dict[
             )
             for number, job in enumerate(jobs[0])
         }
-
-
-def curves(
-    races: Sweep | Mapping[Any, Comparison],
-    convert: Callable[[Any, str, float], float],
-) -> dict[str, Any]:
-    """The arguments of `lines` for one comparison at each x: the medians, and the middle half as spread.
-
-    `convert(x, name, seconds)` gives the height of a sample.
-    """
-    if isinstance(races, Sweep):
-        races = dict(zip(races.values, races.comparisons, strict=True))
-    series: dict[str, list[float]] = {}
-    spread: dict[str, tuple[list[float], list[float]]] = {}
-    for x, race in races.items():
-        for name, timing in race.timings.items():
-            heights = [convert(x, name, seconds) for seconds in timing.samples]
-            low, middle, high = np.percentile(heights, [25, 50, 75]).tolist()
-            series.setdefault(name, []).append(middle)
-            lows, highs = spread.setdefault(name, ([], []))
-            lows.append(low)
-            highs.append(high)
-    return {"series": series, "x": list(races), "spread": spread}

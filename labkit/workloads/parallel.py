@@ -33,39 +33,6 @@ def one_process(model: nn.Sequential) -> Backward:
     return lambda x, y: F.cross_entropy(model(x), y).backward()
 
 
-def data_parallel(model: nn.Sequential) -> Backward:
-    """Each rank takes a share of the batch, and the gradients are averaged."""
-    replica = nn.parallel.DistributedDataParallel(model)
-    rank, ranks = dist.get_rank(), dist.get_world_size()
-
-    def backward(x: Tensor, y: Tensor) -> None:
-        # A mean of the shares' means would be wrong when they differ in size.
-        total = F.cross_entropy(replica(x[rank::ranks]), y[rank::ranks], reduction="sum")
-        (total * ranks / len(x)).backward()
-
-    return backward
-
-
-def model_parallel(model: nn.Sequential) -> Backward:
-    """Rank 0 runs the first half of the layers and rank 1 the rest. Activations cross the cut."""
-    front, back = model[: len(model) // 2], model[len(model) // 2 :]
-    width = next(layer for layer in back.modules() if isinstance(layer, nn.Linear)).in_features
-
-    def first(x: Tensor, y: Tensor) -> None:
-        h = front(x)
-        dist.send(h.detach(), dst=1)
-        dist.recv(gradient := torch.empty_like(h), src=1)
-        h.backward(gradient)
-
-    def second(x: Tensor, y: Tensor) -> None:
-        dist.recv(h := x.new_empty(len(x), width), src=0)
-        F.cross_entropy(back(h.requires_grad_()), y).backward()
-        assert h.grad is not None
-        dist.send(h.grad, dst=0)
-
-    return second if dist.get_rank() else first
-
-
 @dataclass
 class _Share:
     """What one rank saw of one strategy."""

@@ -13,7 +13,6 @@ import labkit
 from labkit.course.scoring import exercises, score
 from labkit.publish.files import course_notebooks
 from labkit.workloads import capstone
-from tests.released import released_notebooks
 
 HERE = Path(__file__).parent
 WRONG = {
@@ -24,7 +23,7 @@ WRONG = {
 # Exercise name -> the name that the learner defines, and the stub's cell without its `check` line.
 STUBS = {
     found[1]: (found[2], cell.source.replace(found[0], ""))
-    for notebook in [*released_notebooks().values(), *(nbformat.read(path, 4) for path in course_notebooks())]
+    for notebook in (nbformat.read(path, 4) for path in course_notebooks())
     for cell in notebook.cells
     if cell.cell_type == "code" and (found := re.search(r'^check\("([^"]+)", (\w+)\)', cell.source, re.M))
 }

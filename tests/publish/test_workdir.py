@@ -12,7 +12,6 @@ from labkit.publish import PublishError
 from labkit.publish.files import START_PAGE, course_notebooks
 from labkit.publish.start_page import refresh_start_page
 from labkit.publish.workdir import RECORD, copy_notebooks
-from tests.released import released_files
 
 
 @pytest.fixture
@@ -91,23 +90,25 @@ def save_as_jupyterlab_does(path, edit=lambda cells: None):
     path.write_text(json.dumps(notebook))
 
 
-def test_a_folder_of_the_first_release_is_updated_where_it_was_only_opened(tmp_path):
-    files = released_files()
-    for name, content in files.items():
-        (tmp_path / name).write_bytes(content)
-    (tmp_path / RECORD).write_text(json.dumps({n: hashlib.sha256(c).hexdigest() for n, c in files.items()}))
-    result = {"output_type": "stream", "name": "stdout", "text": "a result"}
-    edits = {
-        "00-measure-first.ipynb": lambda cells: cells[0]["source"].append("my note"),
-        "01-python-layer.ipynb": lambda cells: cells[1]["outputs"].append(result),
-        "02-pytorch-frontend.ipynb": lambda cells: cells[0]["metadata"]["labkit"].update(notes="mine"),
-    }
-    for name in [START_PAGE, "06-plus-equals.ipynb"]:
-        save_as_jupyterlab_does(tmp_path / name)
-    for name, edit in edits.items():
-        save_as_jupyterlab_does(tmp_path / name, edit)
+RESULT = {"output_type": "stream", "name": "stdout", "text": "a result"}
+USES = {
+    "untouched": (None, True),
+    "opened": (lambda cells: None, True),
+    "written in": (lambda cells: cells[0]["source"].append("my note"), False),
+    "run": (lambda cells: cells[-1].update(outputs=[RESULT]), False),
+    "with a speaker's note": (lambda cells: cells[0]["metadata"].update(labkit={"notes": "mine"}), False),
+}
+
+
+@pytest.mark.parametrize(("use", "is_updated"), USES.values(), ids=USES)
+def test_a_folder_with_byte_digests_is_updated_where_it_was_only_opened(use, is_updated, tmp_path):
+    content = (Path(__file__).parents[1] / "stored/138c25f/start-here.json").read_bytes()
+    (tmp_path / START_PAGE).write_bytes(content)
+    (tmp_path / RECORD).write_text(json.dumps({START_PAGE: hashlib.sha256(content).hexdigest()}))
+    if use:
+        save_as_jupyterlab_does(tmp_path / START_PAGE, use)
     copied = copy_notebooks(course_notebooks(), tmp_path)
-    assert copied.outdated == list(edits) and set(copied.updated) == files.keys() - edits.keys()
+    assert (copied.updated, copied.outdated) == (([START_PAGE], []) if is_updated else ([], [START_PAGE]))
 
 
 def test_progress_on_the_start_page_is_no_change_of_the_learners(tmp_path):

@@ -1,34 +1,20 @@
 """The parameters, fields and attributes of what a release offers, as data that two releases can be held to.
 
-To record a release, run this file in its checkout: python -m tests.released.interface NAME
+To record a release, run this file in its checkout: python -m tests.released.interface
 """
 
 import ast
 import dataclasses
 import inspect
 import json
-import sys
 from importlib import import_module
 from pathlib import Path
 
 import nbformat
 
-PACKAGES = [
-    *("labkit", "labkit.course", "labkit.graphs", "labkit.inplace", "labkit.inplace.advising"),
-    *("labkit.inplace.blaming", "labkit.layers", "labkit.machine", "labkit.reproduce", "labkit.timing"),
-    "labkit.views",
-]
-# The results, and the records inside them.
-RESULTS = [
-    *(
-        "labkit.graphs.autograd",
-        "labkit.graphs.compiled",
-        "labkit.graphs.dynamo_text",
-        "labkit.graphs.jit_ir",
-    ),
-    *("labkit.graphs.torchscript", "labkit.layers.result", "labkit.memory", "labkit.source"),
-    "labkit.timing.results",
-]
+from labkit.saving.files import KINDS
+
+PACKAGES = ["labkit", "labkit.course"]
 
 
 def imported_by(notebook):
@@ -76,17 +62,14 @@ def shape(thing):
     return found
 
 
-def record(release):
+def record():
     names = {f"{package}:{name}" for package in PACKAGES for name in import_module(package).__all__}
-    for module in RESULTS:
-        members = vars(import_module(module)).items()
-        own = [n for n, c in members if dataclasses.is_dataclass(c) and c.__module__.startswith(module)]
-        names |= {f"{module}:{name}" for name in own if not name.startswith("_")}
+    names |= {f"labkit.{home}" for home in KINDS.values()}
     for path in Path("notebooks").glob("*.ipynb"):
         names |= imported_by(nbformat.read(path, 4))
     lines = [f"{json.dumps(name)}: {json.dumps(shape(find(name)))}" for name in sorted(names)]
-    Path(__file__).with_name(f"{release}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    Path(__file__).with_name("interface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
-    record(sys.argv[1])
+    record()

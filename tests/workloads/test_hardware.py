@@ -5,9 +5,8 @@ import psutil
 import pytest
 import torch
 
-from labkit.timing.results import Comparison, Timing
 from labkit.workloads import hardware
-from labkit.workloads.hardware import allowed_cpus, curves, run_elsewhere, simd_levels
+from labkit.workloads.hardware import allowed_cpus, run_elsewhere, simd_levels
 
 
 @pytest.mark.parametrize(
@@ -93,12 +92,3 @@ def test_a_simd_script_that_fails_or_hangs(monkeypatch):
         hardware.race_simd("jobs = {'a': lambda: 1 / 0}")
     with pytest.raises(TimeoutError):
         hardware.race_simd("while True: pass", timeout_s=0.1)
-
-
-def test_curves():
-    race = Comparison({"a": Timing((1, 2, 3, 4, 5), 1, 1, False)}, "", "cpu", 1, False, False)
-    assert curves({1: race, 10: race}, lambda x, name, seconds: x * seconds) == {
-        "series": {"a": [3, 30]},
-        "x": [1, 10],
-        "spread": {"a": ([2, 20], [4, 40])},
-    }

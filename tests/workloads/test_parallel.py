@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 
 from labkit.workloads import parallel, ranks, tuning
+from tests.workloads.strategies import data_parallel, model_parallel
 
 pytestmark = pytest.mark.skipif(ranks.obstacle() is not None, reason=str(ranks.obstacle()))
 
-STRATEGIES = {"data": parallel.data_parallel, "model": parallel.model_parallel}
+STRATEGIES = {"data": data_parallel, "model": model_parallel}
 
 
 def task(device="cpu"):
@@ -48,7 +49,7 @@ def test_training_ends_on_the_same_weights_as_in_one_process(runs):
 
 def test_a_longer_budget_adds_samples_and_leaves_the_weights(runs, monkeypatch):
     monkeypatch.setenv("LABKIT_BUDGET_SCALE", "3")
-    longer = parallel.train_in_parallel({"model": parallel.model_parallel}, *task())["model"]
+    longer = parallel.train_in_parallel({"model": model_parallel}, *task())["model"]
     assert len(longer.samples) == 3 * len(runs["model"].samples)
     torch.testing.assert_close(longer.model.state_dict(), runs["model"].model.state_dict())
 
@@ -74,7 +75,7 @@ def test_wrong_or_missing_gradients_are_caught(runs):
 
 def test_bad_requests_are_refused():
     with pytest.raises(ValueError, match="names the baseline"):
-        parallel.train_in_parallel({parallel.ALONE: parallel.data_parallel}, *task())
+        parallel.train_in_parallel({parallel.ALONE: data_parallel}, *task())
     with pytest.raises(ValueError, match="data is empty"):
         parallel.train_in_parallel(STRATEGIES, tuning.network(), [])
 

@@ -38,6 +38,10 @@ class Device:
     def why_absent(self) -> str:
         return ""
 
+    def why_unusable(self) -> str:
+        """For a device that is there: why this build of torch cannot run on it, with the cure, or ""."""
+        return ""
+
     def started(self) -> bool:
         """Whether this process has begun to use this kind of device. Asking does not start it."""
         return bool(getattr(self._module, "is_initialized", self._module.is_available)())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import re
 import shutil
+import warnings
 from collections.abc import Callable, Iterable
 
 import torch
@@ -30,6 +31,22 @@ class Cuda(Device):
         except RuntimeError as error:  # it names the cause, such as a driver that is too old for this build
             return f"CUDA {torch.version.cuda} does not start: {first_line(error)}."
         return ""
+
+    def why_unusable(self) -> str:
+        """Machine code (sm_80) also runs on later minor versions, and PTX (compute_80) on any later card."""
+        built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+        with warnings.catch_warnings(action="ignore"):  # torch's own takes a dozen lines
+            card = torch.cuda.get_device_capability(self.device)
+        if not built or any(
+            (int(major), int(minor)) <= card and (form == "compute" or int(major) == card[0])
+            for form, major, minor in built
+        ):
+            return ""
+        age = "an older" if card < min((int(major), int(minor)) for _, major, minor in built) else "a newer"
+        return (
+            f"This build of torch (CUDA {torch.version.cuda}) has no code for the {self.name()} "
+            f"(sm_{card[0]}{card[1]}). To use the card, install torch for {age} CUDA from pytorch.org."
+        )
 
     def own_seconds(self, work: Callable[[], object]) -> float:
         with torch.cuda.device(self.device):

@@ -10,10 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from labkit.core.trees import tensor_bytes
 from labkit.course.scoring import Judge, exercise
 from labkit.memory import footprint
-from labkit.units import format_bytes
 from labkit.workloads import capstone
 
 # Each limit has room for any sensible repair, and none for the problem that it is there to catch.
@@ -109,41 +107,6 @@ def _capstone_survey(answer: Any, judge: Judge) -> None:
         else:
             advice = f"Another stage is above `{given}`. Compare all five in {instrument}."
         judge.require(question.capitalize(), given == max(figures, key=figures.__getitem__), advice)
-
-
-# The first release's notebook asks for this one.
-@exercise(
-    "capstone-match",
-    hints=[
-        "Multiply out the square: `(x - p)**2` is `x**2 - 2*x*p + p**2`. Now take the mean of each term.",
-        "Only the middle term needs both tensors, and it is a matrix product: `x @ prototypes.T`.",
-    ],
-    solution="""
-        def my_match(x, prototypes):
-            cross = x @ prototypes.T / x.shape[-1]
-            return (x * x).mean(-1, keepdim=True) - 2 * cross + (prototypes * prototypes).mean(-1)
-    """,
-    explanation="A matrix product sums as it goes, so the differences are never stored. The price is "
-    "cancellation: a distance far smaller than the vectors loses digits, and may come out just below zero.",
-)
-def _match(answer: Any, judge: Judge) -> None:
-    x = torch.randn(5, 30, 32, dtype=torch.float64, requires_grad=True)
-    prototypes = torch.randn(20, 32, dtype=torch.float64, requires_grad=True)
-    upstream = torch.randn(5, 30, 20, dtype=torch.float64)
-
-    def gradients(match: Any) -> Any:
-        return torch.autograd.grad(match(x, prototypes), (x, prototypes), upstream, materialize_grads=True)
-
-    advice = "`match` is a mean over the last axis, of squares."
-    if not judge.same(
-        "Gives the same distances", answer(x, prototypes), capstone.match(x, prototypes), advice
-    ):
-        return
-    advice = "Every term must stay attached to the graph."
-    judge.same("Gives the same gradients", gradients(answer), gradients(capstone.match), advice)
-    used, limit = footprint(gradients, answer).allocated_bytes, tensor_bytes(x) * len(prototypes)
-    advice = "The differences are still being built, whole or in pieces."
-    judge.at_most("Allocates less than the differences alone", used, limit, advice, format_bytes)
 
 
 def _waste(model: nn.Module) -> str:

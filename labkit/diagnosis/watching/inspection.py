@@ -109,10 +109,11 @@ class Inspection:
         self._since = clock.now()
 
     def stop_profiler(self, anywhere: bool = False) -> bool:
-        """Inside one of torch's own ranges it can only be paused. Returns whether it has stopped."""
+        """Returns whether it has stopped. In a range of torch's or a graph capture, it is only paused."""
         if self._running:
             self._recording = False
-            if not anywhere and profiler.may_be_in_a_range(sys._getframe(), profiler.OPENS_PYTHON_RANGES):
+            in_a_range = profiler.may_be_in_a_range(sys._getframe(), profiler.OPENS_PYTHON_RANGES)
+            if not anywhere and (in_a_range or profiler.is_capturing_a_graph()):
                 self._record(False)
                 return False
             self._running = False

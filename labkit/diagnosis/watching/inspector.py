@@ -99,6 +99,8 @@ class Inspector:
     def begin(self, frame: FrameType, on_beat: bool = False, found: list[Found] | None = None) -> None:
         if self.met_another_profiler or not self.stop_paused() or profiler.profiler_is_running():
             return
+        if profiler.is_capturing_a_graph():
+            return
         self._opened, spent = clock.now(), self._spent
         with self._at_work():
             before = inventory_of(self.look_around(frame) if found is None else found)

@@ -21,7 +21,7 @@ from labkit.diagnosis.watching.following import Follower
 from labkit.diagnosis.watching.inspector import Inspector
 from labkit.diagnosis.watching.sampling import Sample, Sampler, Samples
 from labkit.diagnosis.watching.stacks import STARTING_WORKERS, Role, Stacks, own_work
-from labkit.diagnosis.watching.steps import WARM_UP, Marker, Steps, StepsDone
+from labkit.diagnosis.watching.steps import WARM_UP, Limit, Marker, Steps, StepsDone
 from labkit.diagnosis.watching.workers import Workers
 from labkit.internals import autograd, dynamo, profiler, training
 
@@ -37,13 +37,16 @@ _active: Session | None = None
 class Session:
     """`own` is as for `Stacks`. `roots` are objects that the program uses and no variable of it may hold."""
 
-    def __init__(self, outside: FrameType | None, own: str, roots: dict[str, Any], limit: int | None) -> None:
+    def __init__(
+        self, outside: FrameType | None, own: str, roots: dict[str, Any], limit: Limit | None
+    ) -> None:
         self.stacks = Stacks(outside, own)
         self.steps, self.samples, self.workers = Steps(), Samples(), Workers()
         self._follower = Follower(self.stacks, self._turned)
         self.inspector = Inspector(self.stacks, self._follower, roots, self._let_go)
         self._sampler = Sampler(self.stacks, self._sampled)
-        self.limit, self.stopped = limit, False
+        self.limit, self.stopped = limit.steps if limit else None, False
+        self._at_the_limit = limit.reached if limit else None
         self.started = clock.now()
         self.first_work: float | None = None
         self.counted_every_turn = True
@@ -56,11 +59,13 @@ class Session:
         # Once the limit is reached, where each running frame stood. A jump back from there ends the step.
         self._ending_in: dict[tuple[int, CodeType], int] | None = None
         self._forking_worker = False
-        self._hooks = ExitStack()
+        self._hooks, self._listening = ExitStack(), ExitStack()
+        self._is_waiting = self._has_tensors = False  # see `_wait_for_work`
 
     @guarded
     @own_work
-    def start(self, frame: FrameType) -> None:
+    def start(self, frame: FrameType, is_importing: bool) -> None:
+        """`is_importing` says that the program has only just imported torch."""
         global _active
         if _active is not None:
             raise RuntimeError("diagnose is already watching this program. Remove the inner diagnose.")
@@ -75,7 +80,11 @@ class Session:
             hooks.enter_context(training.untraced_imports())
             self.recompiles_before = len(dynamo.recompile_reasons())
             self._sampler.start()
-            self.inspector.begin(frame)
+            if is_importing:
+                hooks.enter_context(self._listening)
+                self._wait_for_work(frame)
+            else:
+                self.inspector.begin(frame)
             self._hooks = hooks.pop_all()
         self.started = clock.now()
 
@@ -94,6 +103,25 @@ class Session:
             self._follower.detach()
             self._sampler.stop()
             self.workers.close()
+
+    def _wait_for_work(self, frame: FrameType) -> None:
+        """The program may still set CUDA_VISIBLE_DEVICES, which has no effect once the profiler has run."""
+        self._is_waiting = True
+        self._listening.enter_context(training.before_operators(self._operator_called))
+        self._follower.attach(frame)
+
+    @own_work
+    def _operator_called(self, frame: FrameType) -> None:
+        self._has_tensors = True
+        if profiler.would_start_the_driver():
+            self.inspector.saw_everything = False
+        else:
+            self._stop_waiting(frame)
+
+    def _stop_waiting(self, frame: FrameType) -> None:
+        self._is_waiting = False
+        self._listening.close()
+        self.inspector.begin(frame)
 
     def _sampled(self, sample: Sample | None) -> float:
         if sample is not None:
@@ -178,6 +206,10 @@ class Session:
         return not any(map(source.loop_around, self._lines(frame.f_back)))
 
     def _hear(self, marker: Marker, origin: Hashable, frame: FrameType, line: Line) -> None:
+        if profiler.is_capturing_a_graph():  # which records a step, and does not run it
+            return
+        if self._is_waiting and (marker is not Marker.LOOP or self._has_tensors):
+            self._stop_waiting(frame)
         now, led = clock.now(), self.steps.leading
         is_beat = self.steps.hear(marker, origin, now)
         if marker is not Marker.LOOP and self.first_work is None:
@@ -190,7 +222,7 @@ class Session:
                 self.inspector.skip_the_first_step()
         if is_beat and self.limit is not None and self._may_end_at(marker, line):
             self._count_down(frame, self.limit)
-        if is_beat:
+        if is_beat and not self._is_waiting:
             self.threads = torch.get_num_threads()
             self.inspector.on_beat(frame, marker, self.steps.count, is_new=marker > led)
         elif marker is Marker.MODEL:
@@ -213,6 +245,8 @@ class Session:
 
     def _end_program(self) -> None:
         self.stopped, self.limit, self._ending_in = True, None, None
+        assert self._at_the_limit
+        self._at_the_limit()
         raise StepsDone
 
     def _let_go(self) -> None:
@@ -244,6 +278,7 @@ class Session:
         global _active
         _active, self._thread = None, None
         self._follower.detach()
+        self._listening.close()
         self._sampler.restore_switch_interval()
         if self._forking_worker:
             self.workers.sample_this_worker(self.stacks)

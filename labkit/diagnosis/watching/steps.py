@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import gc
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import torch
@@ -33,6 +33,11 @@ class Beat(NamedTuple):
 
 class StepsDone(SystemExit):
     """Ends the program after `--steps` steps, through its `finally` and `with` blocks, with status 0."""
+
+
+class Limit(NamedTuple):
+    steps: int
+    reached: Callable[[], None]  # called just before `StepsDone` is raised
 
 
 class Series:

@@ -27,6 +27,7 @@ from labkit.inplace.advising.verification import Rehearsal
 from labkit.inplace.documents import Document, position
 from labkit.internals.base import Unavailable
 from labkit.internals.profiler import profiler_is_running
+from labkit.memory import NoMemory
 
 Choices = dict[Expression, Option]
 
@@ -206,7 +207,7 @@ class _Advisor:
             return None
         try:
             return self.rehearsal.peak_bytes({}), self.rehearsal.peak_bytes(_compiled(choices))
-        except (TooLarge, Unavailable) as refusal:
+        except (TooLarge, Unavailable, NoMemory) as refusal:
             self.trace.notes[f"The peak was not measured. {refusal}"] = None
             return None
 

@@ -9,7 +9,6 @@ from plotly.offline import get_plotlyjs
 from pygments.formatters import HtmlFormatter
 
 from labkit.publish.pages import asset, render_page
-from labkit.publish.pages import title_of as title_of  # the first release had it here
 from labkit.publish.slides.formulas import FORMULA
 from labkit.publish.slides.outline import Talk
 

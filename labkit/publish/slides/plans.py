@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
 
+from labkit.files import read_text
 from labkit.publish import PublishError
 from labkit.publish.slides.outline import Block, Slide, Talk, plain
 
@@ -97,7 +98,7 @@ def read_plan(name: str) -> Plan:
             f"There is no plan {name!r}. Choose from {', '.join(plan_names())}, or name a file."
         )
     try:
-        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        data = tomllib.loads(read_text(path))
         if data["format"] != FORMAT:
             raise PublishError(
                 f"{path} is in format {data['format']}, and this labkit reads {FORMAT}. Update it."

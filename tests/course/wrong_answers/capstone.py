@@ -12,22 +12,6 @@ WRONG = {
         ("def survey():\n return {'most operators': 'pool'}", "Not answered yet"),
         ("def survey():\n return {'most arithmetic': len}", "in quotes"),
     ],
-    "capstone-match": [
-        ("def my_match(x, p):\n return (x[:, :, None] - p).square().mean(-1)", "still being built"),
-        (
-            "def my_match(x, ps):\n return torch.stack([(x - p).square().mean(-1) for p in ps], -1)",
-            "in pieces",
-        ),
-        (
-            "def my_match(x, p):\n return (x * x).sum(-1, keepdim=True) - 2 * x @ p.T + (p * p).sum(-1)",
-            "is a mean",
-        ),
-        (
-            "def my_match(x, p):\n"
-            " return (x * x).mean(-1, keepdim=True) - x @ p.T * 2 / p.shape[1] + (p * p).mean(-1).detach()",
-            "stay attached",
-        ),
-    ],
     "capstone": [
         (repaired_but("pool=c.pool"), "loops over the batch"),
         (repaired_but("pool=lambda x, n: c.pool(x, n) * 1"), "operators for each sequence"),

@@ -1,0 +1,159 @@
+"""What each file function does to its paths. Every one of them is called on the copies instead."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from labkit.core.file_guard.copies import Copies, Use
+from labkit.internals.writers import Writer
+
+#: Takes the copies, the real function and then that function's arguments.
+Handler = Callable[..., Any]
+
+
+def absolute(path: Any, folder_fd: int | None = None, follow_link: bool = True) -> str:
+    name = os.path.join("" if folder_fd is None else f"/proc/self/fd/{folder_fd}", os.fsdecode(path))
+    folder, last = os.path.split(name.rstrip(os.sep))
+    if follow_link or last in ("", ".", ".."):
+        return os.path.realpath(name)
+    return os.path.join(os.path.realpath(folder), last)
+
+
+def _redirected(
+    copies: Copies, path: Any, use: Use, folder_fd: int | None = None, on_links: bool = False
+) -> Any:
+    """`on_links` is for a function that acts on links and folders too. The others change only files."""
+    if not isinstance(path, str | bytes | os.PathLike) or (use == "read" and not copies.copied):
+        return path
+    real = absolute(path, folder_fd, follow_link=False)
+    if not on_links and not copies.is_deleted(real):
+        real = os.path.realpath(real)
+        use = "read" if os.path.isdir(real) else use
+    instead = copies.path_for(real, use)
+    return path if instead == real else instead
+
+
+def _on_path(use: Use, position: int = 0, keyword: str = "path", on_links: bool = False) -> Handler:
+    def handle(copies: Copies, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def redirected(path: Any) -> Any:
+            return _redirected(copies, path, use, kwargs.get("dir_fd"), on_links)
+
+        if len(args) > position:
+            args = (*args[:position], redirected(args[position]), *args[position + 1 :])
+        elif keyword in kwargs:
+            kwargs[keyword] = redirected(kwargs[keyword])
+        return real(*args, **kwargs)
+
+    return handle
+
+
+def _use_of(mode: str) -> Use:
+    uses: dict[str, Use] = {"x": "create", "w": "replace", "+": "update", "a": "append"}
+    return next((use for letter, use in uses.items() if letter in mode), "read")
+
+
+def _open(copies: Copies, real: Any, /, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    opened = real(instead := _redirected(copies, file, _use_of(str(mode))), mode, *args, **kwargs)
+    if "a" in mode and instead is not file:
+        copies.appending[opened] = absolute(file)
+    return opened
+
+
+def _open_descriptor(copies: Copies, real: Any, /, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+    letters = {os.O_EXCL: "x", os.O_TRUNC: "w", os.O_APPEND: "a"}
+    mode = "".join(letter for flag, letter in letters.items() if flags & flag) or "+"
+    use = _use_of(mode) if flags & (os.O_WRONLY | os.O_RDWR) else "read"
+    return real(_redirected(copies, path, use, kwargs.get("dir_fd")), flags, *args, **kwargs)
+
+
+def _rename(copies: Copies, real: Any, /, src: Any, dst: Any, **folders: Any) -> None:
+    source = _redirected(copies, src, "update", folders.get("src_dir_fd"), on_links=True)
+    if not os.path.lexists(source) or (os.path.isdir(dst) and _list_folder(copies, os.listdir, dst)):
+        return real(source, dst, **folders)  # which fails, and says why
+    target = _redirected(copies, dst, "replace", folders.get("dst_dir_fd"), on_links=True)
+    try:
+        real(source, target, **folders)
+    except OSError as error:
+        if error.errno != errno.EXDEV:  # the copies may be on another disk
+            raise
+        if os.path.isdir(target):
+            os.rmdir(target)
+        shutil.move(source, target)
+    return None
+
+
+def _remove_folder(copies: Copies, real: Any, /, path: Any, **kwargs: Any) -> None:
+    if _list_folder(copies, os.listdir, absolute(path, kwargs.get("dir_fd"))):
+        raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), path)
+    real(_redirected(copies, path, "replace", kwargs.get("dir_fd"), on_links=True), **kwargs)
+
+
+class _Entries:
+    """What `os.scandir` returns: an iterator that is also a context manager."""
+
+    def __init__(self, entries: list[Any]) -> None:
+        self._entries = iter(entries)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._entries)
+
+    def __enter__(self) -> _Entries:
+        return self
+
+    def close(self, *error: object) -> None:
+        """The folder has been read to its end already."""
+
+    __exit__ = close
+
+
+def _list_folder(copies: Copies, real: Any, /, path: Any = ".") -> Any:
+    entries = real(_redirected(copies, path, "read"))
+    if not copies.copied or isinstance(path, int):
+        return entries
+    folder = absolute(path or ".")
+    left = [
+        e for e in entries if not copies.is_deleted(os.path.join(folder, os.fsdecode(getattr(e, "name", e))))
+    ]
+    return left if isinstance(entries, list) else _Entries(left)
+
+
+def native(writer: Writer) -> Handler:
+    reading, writing = (
+        _on_path(use, writer.position, writer.keyword)
+        for use in ("read", "update" if writer.keeps_content else "replace")
+    )
+
+    def handle(copies: Copies, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+        mode = next(iter(args[writer.position + 1 :]), kwargs.get("mode", "r"))
+        return (reading if writer.has_a_mode and mode == "r" else writing)(copies, real, *args, **kwargs)
+
+    return handle
+
+
+_on_link = functools.partial(_on_path, on_links=True)
+
+#: By module and attribute. `pathlib`, NumPy, pandas and the rest of `shutil` go through these.
+HANDLERS: dict[str, dict[str, Handler]] = {
+    "builtins": {"open": _open},
+    "os": {
+        "open": _open_descriptor,
+        **dict.fromkeys(["rename", "replace"], _rename),
+        **dict.fromkeys(["remove", "unlink"], _on_link("replace")),
+        **dict.fromkeys(["truncate", "chmod", "utime"], _on_path("update")),
+        **dict.fromkeys(["link", "symlink"], _on_link("create", 1, "dst")),
+        **dict.fromkeys(["listdir", "scandir"], _list_folder),
+        **dict.fromkeys(["stat", "access"], _on_path("read")),
+        "lstat": _on_link("read"),
+        "mkdir": _on_link("create"),
+        "rmdir": _remove_folder,
+    },
+    "shutil": {"rmtree": _on_link("replace")},
+}

@@ -1,0 +1,128 @@
+"""The copies that stand in for existing files and folders."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+#: What a function does to a path. "replace" also stands for removing: neither needs the old content.
+Use = Literal["read", "create", "replace", "update", "append"]
+
+# A lock works only if all processes use the same file. The rest are the caches of Python and the compiler.
+_NOT_THE_USERS = re.compile(
+    r"\.lock$|[/\\](__pycache__|\.triton|torchinductor_[^/\\]*)[/\\]|^/(dev|proc|sys)/(?!shm/)"
+)
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    yield path
+    while (parent := os.path.dirname(path)) != path:
+        yield (path := parent)
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.remove(path)
+
+
+class Copies:
+    """All paths are absolute. A path that has a copy is deleted, for the program, once that copy is."""
+
+    def __init__(self) -> None:
+        self._folder = os.path.realpath(tempfile.mkdtemp(prefix="labkit-copies-"))
+        self._new = {self._folder}
+        if cache := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):
+            self._new.add(os.path.realpath(cache))
+        # The list is kept in a file, since forked workers share it.
+        self._list, self._read_bytes = os.path.join(self._folder, "list"), 0
+        self._copied: dict[str, int | None] = {}  # the file's size then, if it has only been appended to
+        self.appending: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # open copies, and their real paths
+        open(self._list, "xb").close()
+
+    @property
+    def copied(self) -> dict[str, int | None]:
+        if os.path.getsize(self._list) > self._read_bytes:
+            with open(self._list, "rb") as file:
+                lines = file.readlines()
+            self._copied, self._read_bytes = dict(map(json.loads, lines)), sum(map(len, lines))
+        return self._copied
+
+    def _note(self, path: str, size: int | None) -> None:
+        with open(self._list, "a", encoding="ascii") as file:
+            file.write(json.dumps([path, size]) + "\n")
+
+    def copy_of(self, path: str) -> str:
+        drive, rest = os.path.splitdrive(path)
+        return os.path.join(self._folder, "files", re.sub(r"\W", "", drive), rest.lstrip(os.sep))
+
+    def is_the_users(self, path: str) -> bool:
+        """Whether this is a file, folder or link that the guarded code did not make."""
+        exists = os.path.isfile(path) or os.path.isdir(path) or os.path.islink(path)
+        return exists and self._new.isdisjoint(_with_parents(path)) and not _NOT_THE_USERS.search(path)
+
+    def is_deleted(self, path: str) -> bool:
+        return path in self.copied and not os.path.lexists(self.copy_of(path))
+
+    def path_for(self, path: str, use: Use) -> str:
+        """The path that the program gets in place of `path`."""
+        if not self.copied.keys().isdisjoint(_with_parents(path)):
+            if use not in ("read", "append") and self._copied.get(path) is not None:
+                self._note(path, None)
+            return self.copy_of(path)
+        if use != "read" and not os.path.lexists(path):
+            self._new.add(path)
+        if use in ("read", "create") or not self.is_the_users(path):
+            return path
+        self._copy(path, with_content=use != "replace")
+        self._note(path, os.path.getsize(self.copy_of(path)) if use == "append" else None)
+        return self.copy_of(path)
+
+    def _copy(self, path: str, with_content: bool) -> None:
+        copy = self.copy_of(path)
+        os.makedirs(os.path.dirname(copy), exist_ok=True)
+        if os.path.islink(path):
+            os.symlink(os.path.realpath(path), copy)
+        elif os.path.isfile(path) and with_content:
+            shutil.copy2(path, copy)
+        elif os.path.isfile(path):
+            open(copy, "wb").close()
+            shutil.copymode(path, copy)
+        elif with_content:
+
+            def copied_already(folder: str, names: list[str]) -> list[str]:
+                return [name for name in names if os.path.join(folder, name) in self._copied]
+
+            shutil.copytree(path, copy, symlinks=True, ignore=copied_already, dirs_exist_ok=True)
+        else:
+            _remove(copy)
+            os.mkdir(copy)
+
+    def apply(self) -> None:
+        """Make the real files what their copies have become."""
+        copied = self.copied
+        for path, size in copied.items():
+            copy = self.copy_of(path)
+            if not copied.keys().isdisjoint(list(_with_parents(path))[1:]):
+                continue  # it moves with its folder
+            if size is not None:  # another process may have appended to it too
+                with open(copy, "rb") as source, open(path, "ab") as target:
+                    source.seek(size)
+                    shutil.copyfileobj(source, target)
+            elif os.path.lexists(copy):
+                draft = shutil.move(copy, f"{path}.{os.getpid()}.tmp")  # which may take long, or fail
+                if os.path.isdir(path) or os.path.isdir(draft):
+                    _remove(path)
+                os.replace(draft, path)
+            else:
+                _remove(path)
+
+    def drop(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)

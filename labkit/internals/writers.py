@@ -1,0 +1,31 @@
+"""Functions that write a file from C++ or Rust, where Python's `open` never sees it.
+
+Nothing is imported here. Each entry is an attribute of a module, the position and keyword of the argument
+that holds the path, and whether the file's old content is still needed.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Writer(NamedTuple):
+    attribute: str
+    position: int
+    keyword: str
+    keeps_content: bool = False
+    has_a_mode: bool = False  # after the path. With "r", its default, it only reads
+
+
+NATIVE_WRITERS = {
+    "torch": [
+        Writer("_C.PyTorchFileWriter.__init__", 1, "file_name"),  # torch.save and torch.export.save
+        Writer("_C.ScriptModule.save", 1, "filename"),  # torch.jit.save
+        Writer("_C.ScriptFunction.save", 1, "filename"),
+    ],
+    "safetensors": [Writer("serialize_file", 1, "filename")],
+    "tokenizers": [Writer("Tokenizer.save", 1, "path")],
+    "h5py": [Writer("File.__init__", 1, "name", keeps_content=True, has_a_mode=True)],
+    "cv2": [Writer("imwrite", 0, "filename")],
+    "sqlite3": [Writer("connect", 0, "database", keeps_content=True)],
+}
