@@ -61,3 +61,8 @@ def first_line(error: BaseException) -> str:
 def listed(words: Sequence[str]) -> str:
     """As in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def briefly(error: BaseException) -> str:
+    """Its kind and its first sentence."""
+    return f"{type(error).__name__}: {first_line(error).partition('. ')[0][:200]}"

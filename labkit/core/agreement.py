@@ -74,7 +74,7 @@ def _typical(values: Tensor) -> float:
     return min(float(sizes.mean()), 1000 * usual)
 
 
-def _as_tensor(value: Any) -> Tensor | None:
+def as_tensor(value: Any) -> Tensor | None:
     if isinstance(value, np.ndarray | Number | np.bool_):
         array = np.array(value, order="C")
         return torch.from_numpy(array) if array.dtype.kind in "biufc" else None
@@ -155,6 +155,20 @@ def is_data(obj: Any) -> bool:
     return not (callable(obj) or isinstance(obj, ModuleType | torch.optim.Optimizer))
 
 
+def arrays_in(result: Any) -> list[Tensor | np.ndarray]:
+    """The tensors and arrays, also those in the attributes of an object."""
+    found, pending, seen = [], [result], set()
+    for item in pending:
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, Tensor | np.ndarray):
+            found.append(item)
+        elif is_data(item):
+            pending += (parts_of(item) or {}).values()
+    return found
+
+
 def frozen(value: Any) -> Any:
     """Stands for `value` in `agreement`, and stays as it is when a later call writes to the same memory."""
     twins: dict[int, tuple[Any, Any]] = {}
@@ -191,7 +205,7 @@ def agreement(got: Any, want: Any, allowed: Tolerance, path: str = "the result")
     found, pending, seen = Agreement(), [(got, want, path)], set()
     while pending and not found.problem:
         got, want, path = pending.pop()
-        ours, theirs, problem = _as_tensor(got), _as_tensor(want), None
+        ours, theirs, problem = as_tensor(got), as_tensor(want), None
         new, old = (side.original if isinstance(side, _Kept) else side for side in (got, want))
         if ours is not None and theirs is not None:
             if ours.shape != theirs.shape:

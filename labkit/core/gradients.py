@@ -20,6 +20,12 @@ def differentiable(result: Any) -> list[Tensor]:
     return [t for t in tensors_in(result) if not t.is_leaf and t.layout == torch.strided and not t.is_nested]
 
 
+def seeds_for(outputs: list[Tensor]) -> list[Tensor]:
+    """The gradients from which `run_backward` starts. They are random, and the same in every run."""
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(t.shape, generator=generator, device="cpu").to(t.device, t.dtype) for t in outputs]
+
+
 def run_backward(
     outputs: list[Tensor],
     leaves: Iterable[Tensor] = (),
@@ -39,8 +45,6 @@ def run_backward(
         if leaf.numel() > 2**18:  # malloc seldom fits the next gradient into the hole that this one leaves
             about(CPU).release_cached_memory()
 
-    generator = torch.Generator().manual_seed(0)
-    seeds = [torch.randn(t.shape, generator=generator, device="cpu").to(t.device, t.dtype) for t in outputs]
     with ExitStack() as undo:
         for leaf in {
             id(t): t for t in (*leaves, *leaves_behind(outputs)) if t.is_leaf and t.requires_grad
@@ -50,4 +54,4 @@ def run_backward(
             undo.enter_context(without_accumulation_hooks(leaf))  # the user's may step an optimizer
             undo.enter_context(leaf.register_post_accumulate_grad_hook(hand_over))
         if outputs:
-            run_interruptibly(torch.autograd.backward, outputs, seeds, retain_graph)
+            run_interruptibly(torch.autograd.backward, outputs, seeds_for(outputs), retain_graph)

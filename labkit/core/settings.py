@@ -67,6 +67,25 @@ def preserved_state() -> Iterator[None]:
 
 
 @contextmanager
+def kept(table: dict[Any, Any], /, *keys: Any) -> Iterator[None]:
+    """Afterwards these keys are as they were, or absent again. For attributes, pass an object's `vars`."""
+    before = {key: table[key] for key in keys if key in table}
+    try:
+        yield
+    finally:
+        for key in set(keys) - before.keys():
+            table.pop(key, None)
+        table.update(before)
+
+
+@contextmanager
+def assigned(table: dict[Any, Any], /, **values: Any) -> Iterator[None]:
+    with kept(table, *values):
+        table.update(values)
+        yield
+
+
+@contextmanager
 def using_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     try:

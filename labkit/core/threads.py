@@ -37,6 +37,10 @@ _ALWAYS_FOLLOWED = frozenset({"forward", "args", "keywords", "_modules", "_param
 _WAITING_FOR_A_THREAD = ("Thread.join", "Future.result")
 
 
+class SharedWithAThread(RuntimeError):
+    """The call cannot be taken back without taking back what another thread does meanwhile."""
+
+
 @dataclass
 class Changes:
     """What some code may change."""
@@ -174,7 +178,7 @@ def require_no_conflict(theirs: Changes, roots: Mapping[str, Any], found: list[F
         is_a_weight = issubclass(type(item.obj), Tensor) and is_weight(item.obj)
         is_ours_too = item.nature != "a file" and key_of(item.obj) in ours.objects
         if key_of(item.obj) in theirs.objects and (is_a_weight or is_ours_too):
-            raise RuntimeError(
+            raise SharedWithAThread(
                 f"Another thread is running that may change `{item.path}`, and so may this call. The call "
                 "must run several times and be taken back, and that would take the thread's work back too. "
                 "Stop the thread first, or pass a function that works on a copy."

@@ -29,22 +29,23 @@ def _compile(shell: Any, magic: str, cell: str) -> CodeType:
 
 def _as_step(code: CodeType, namespace: dict[str, Any]) -> Callable[[], None]:
     before, runs = dict(namespace), 0
+    body = FunctionType(code, namespace)  # whose code blame swaps, to try a patch
 
     def cell() -> None:
         nonlocal runs
         runs += 1
         if runs == 1:
-            exec(code, namespace)
+            exec(body.__code__, namespace)
             return
-        # A second run starts from the same variables as the first, and leaves those of the first.
+        # A later run starts from the same variables as the first, and leaves those of the first.
         after = dict(namespace)
         try:
             namespace.update(before)
-            exec(code, namespace)
+            exec(body.__code__, namespace)
         finally:
             namespace.update(after)
 
-    vars(cell)["__wrapped__"] = FunctionType(code, namespace)  # shows blame the modules that the cell names
+    vars(cell)["__wrapped__"] = body  # shows blame the modules that the cell names
     return cell
 
 

@@ -6,6 +6,7 @@ import functools
 import operator
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from types import CodeType, FrameType
@@ -184,19 +185,106 @@ def around_backward(context: Callable[[Any], AbstractContextManager[Any]]) -> Ab
     return replaced(torch.autograd, "_engine_run_backward", wrap)
 
 
+class BackwardRequest(NamedTuple):
+    """One call of `backward` or `autograd.grad`, on its way to the engine."""
+
+    outputs: Any
+    inputs: tuple[Tensor, ...]
+    accumulates: bool  # into `.grad`, as `backward` does
+    frees_graph: bool
+    run: Callable[..., Any]  # takes `retain_graph=True`, to keep the graph whatever was asked
+
+
+def instead_of_backward(handle: Callable[[BackwardRequest], Any]) -> AbstractContextManager[None]:
+    """Call `handle` in place of the engine, except on other threads that are running already."""
+    others = set(threading.enumerate()) - {threading.current_thread()}
+
+    def wrap(engine: Any) -> Any:
+        def run_backward(
+            outputs: Any, seeds: Any, retain: bool, create: bool, inputs: Any, *rest: Any, **options: Any
+        ) -> Any:
+            def run(retain_graph: bool = False) -> Any:
+                return engine(outputs, seeds, retain or retain_graph, create, inputs, *rest, **options)
+
+            if threading.current_thread() in others:
+                return run()
+            accumulates = options.get("accumulate_grad", True)
+            return handle(
+                BackwardRequest(outputs, tuple(inputs), accumulates, accumulates and not retain, run)
+            )
+
+        hide_from_dynamo(run_backward.__code__, with_callees=False)
+        return run_backward
+
+    return replaced(torch.autograd, "_engine_run_backward", wrap)
+
+
+@contextmanager
+def without_gradient_hooks() -> Iterator[None]:
+    """Modules' backward hooks do not run, and nor do hooks that are put on a tensor meanwhile."""
+
+    def idle(register: Any) -> Any:
+        return lambda t, hook: register(t, lambda gradient: None)
+
+    with (
+        replaced(Tensor, "register_hook", idle),
+        replaced(nn.Module, "_get_backward_hooks", lambda _: lambda module: ([], [])),
+        replaced(nn.Module, "_get_backward_pre_hooks", lambda _: lambda module: []),
+    ):
+        yield
+
+
+def is_activation(t: Tensor) -> bool:
+    """Whether it was computed from something that requires a gradient, and is no view of a weight."""
+    return not (t if t._base is None else t._base).is_leaf
+
+
+def is_a_weight_itself(t: Tensor) -> bool:
+    """For a tensor that requires a gradient. A view that is made under `no_grad` claims to be a leaf too."""
+    return (t._base is None or not t._base.requires_grad) and t.is_leaf
+
+
+def before_new_leaves(seen: Callable[[Tensor], None]) -> AbstractContextManager[None]:
+    """Call `seen` on each tensor that `requires_grad_()` is about to make a leaf of the graph."""
+
+    def wrap(require: Any) -> Any:
+        def requires_grad_(self: Tensor, requires_grad: bool = True) -> Any:
+            if requires_grad and not torch.compiler.is_compiling() and not self.requires_grad:
+                seen(self)
+            return require(self, requires_grad)
+
+        hide_from_dynamo(requires_grad_.__code__)
+        return requires_grad_
+
+    return replaced(Tensor, "requires_grad_", wrap)
+
+
+def before_inference_mode(entered: Callable[[], None]) -> AbstractContextManager[None]:
+    def wrap(enter: Any) -> Any:
+        def __enter__(self: Any) -> None:
+            if self.mode and not torch.is_inference_mode_enabled():
+                entered()
+            enter(self)
+
+        hide_from_dynamo(__enter__.__code__)
+        return __enter__
+
+    return replaced(torch.inference_mode, "__enter__", wrap)
+
+
 def runs_the_engine(frame: FrameType) -> bool:
     """Whether the frames that this one calls are hooks and backward methods, called by the engine."""
     return frame.f_code.co_name == "_engine_run_backward"
 
 
 def around_custom_backward(
-    around: Callable[[Any, Any, Callable[[], Any]], Any],
+    around: Callable[[Any, Any, Callable[..., Any]], Any],
 ) -> AbstractContextManager[None]:
     """Call `around(node, incoming gradients, backward)` in place of each custom Function's `backward`."""
 
     def wrap(original: Any) -> Any:
         def apply(node: Any, *incoming: Any) -> Any:
-            return around(node, incoming, functools.partial(original, node, *incoming))
+            return around(node, incoming, functools.partial(original, node))
 
         hide_from_dynamo(apply.__code__, with_callees=False)
         return apply

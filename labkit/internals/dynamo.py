@@ -16,6 +16,7 @@ import torch
 
 from labkit.internals.base import private
 
+COMPILED_CALL = "_compiled_call_impl"  # the attribute that `Module.compile` sets
 _FEATURE = "compiled_graph"
 _CONVERT_FRAME = os.path.join(os.path.dirname(torch.__file__), "_dynamo", "convert_frame.py")
 
@@ -93,36 +94,63 @@ def _copy_code(code: types.CodeType) -> types.CodeType:
     return code.replace(co_consts=tuple(constants))
 
 
-@contextlib.contextmanager
-def isolated(codes: list[types.CodeType]) -> Iterator[None]:
-    """Make Dynamo meet these code objects as if for the first time, and forget them afterwards.
+class Isolation:
+    """Makes Dynamo meet these code objects as if for the first time, and keeps what it learns apart.
 
     Dynamo hangs compiled entries, the recompile count and "skip this frame" on the code object, and has
     no way to drop one entry. So the functions borrow copies of their code for a while. What it learns
     about changing shapes is keyed by file and line instead, and is set aside.
     """
-    with private(_FEATURE):
-        from torch._dynamo import pgo, trace_rules
 
-        learned = pgo._CODE_STATE, pgo._INIT_CODE_STATE
-        # Most of torch's own code is never compiled as a frame of its own, but its optimizers are.
-        copies = {id(code): _copy_code(code) for code in codes if not trace_rules.check(code)}
-    originals = [
-        (function, function.__code__)
-        for function in gc.get_objects()
-        if type(function) is types.FunctionType
-        and id(function.__code__) in copies
-        and not hasattr(function, "_torchdynamo_disable")
-    ]
-    try:
-        pgo._CODE_STATE = pgo._INIT_CODE_STATE = None
-        for function, code in originals:
-            function.__code__ = copies[id(code)]
-        yield
-    finally:
-        for function, code in originals:
-            function.__code__ = code
-        pgo._CODE_STATE, pgo._INIT_CODE_STATE = learned
+    def __init__(self, codes: list[types.CodeType]) -> None:
+        with private(_FEATURE):
+            from torch._dynamo import external_utils, trace_rules
+
+            # Most of torch's own code is never compiled as a frame of its own, but its optimizers are. So is
+            # the function that `wrap_inline` puts round the rest.
+            self._codes = [code for code in codes if not trace_rules.check(code)]
+            self._codes.append(external_utils.wrap_inline.__code__)
+        wanted = set(map(id, self._codes))
+        self._functions = [
+            (function, function.__code__)
+            for function in gc.get_objects()
+            if type(function) is types.FunctionType
+            and id(function.__code__) in wanted
+            and not hasattr(function, "_torchdynamo_disable")
+        ]
+        self._copies: dict[object, dict[int, types.CodeType]] = {}
+
+    @contextlib.contextmanager
+    def entered(self, key: object = None) -> Iterator[None]:
+        """What was compiled under the same `key` is found again."""
+        with private(_FEATURE):
+            from torch._dynamo import pgo
+
+            learned = pgo._CODE_STATE, pgo._INIT_CODE_STATE
+        if key not in self._copies:
+            self._copies[key] = {id(code): _copy_code(code) for code in self._codes}
+        before = [(function, function.__code__) for function, _ in self._functions]
+        try:
+            pgo._CODE_STATE = pgo._INIT_CODE_STATE = None
+            for function, code in self._functions:
+                function.__code__ = self._copies[key][id(code)]
+            yield
+        finally:
+            for function, code in before:
+                function.__code__ = code
+            pgo._CODE_STATE, pgo._INIT_CODE_STATE = learned
+
+
+def isolated(codes: list[types.CodeType]) -> contextlib.AbstractContextManager[None]:
+    return Isolation(codes).entered()
+
+
+def with_eager_random_numbers() -> contextlib.AbstractContextManager[Any]:
+    """What Inductor compiles meanwhile draws from eager mode's generator."""
+    with private("tune"):
+        from torch._inductor import config
+
+        return config.patch(fallback_random=True)
 
 
 def starts_tracing_in(fn: Any) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from labkit.core.agreement import is_data, parts_of
+from labkit.core.agreement import arrays_in
 from labkit.core.call import Call
 from labkit.core.reach import Found, instances, is_weight
 from labkit.core.trees import tensors_in
@@ -21,20 +21,6 @@ from labkit.core.values import grad_of, same_values
 from labkit.internals.tensors import has_plain_memory, plainly, version
 
 Array = Tensor | np.ndarray
-
-
-def arrays_in(result: Any) -> list[Array]:
-    """Also those in the attributes of an object."""
-    found, pending, seen = [], [result], set()
-    for item in pending:
-        if id(item) in seen:
-            continue
-        seen.add(id(item))
-        if isinstance(item, Tensor | np.ndarray):
-            found.append(item)
-        elif is_data(item):
-            pending += (parts_of(item) or {}).values()
-    return list(filter(_can_be_filled, found))
 
 
 def _can_be_filled(array: Array) -> bool:
@@ -91,7 +77,7 @@ class Buffers:
 
     def after(self, name: str, call: Call, result: Any, template: Call | None) -> list[Array]:
         """The buffers that an earlier variant had filled, and that this one has returned or can reach."""
-        returned = arrays_in(result)
+        returned = list(filter(_can_be_filled, arrays_in(result)))
         shared = [array for array in returned if id(_memory_of(array)) in self._returned]
         shared += [t for key, t in self._reached[name].items() if key in self._written]
         self._returned.update({id(memory): memory for memory in map(_memory_of, returned)})

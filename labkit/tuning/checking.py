@@ -1,22 +1,19 @@
-"""Does a step do the same under a remedy? It may differ by as much as rounding makes it differ anyway."""
+"""Does a step do the same under a remedy? Each tensor may differ as rounding moves it, up to a cap."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from labkit.core.agreement import Tolerance, agreement
 from labkit.core.devices import about
-from labkit.core.trees import tensors_in
-from labkit.core.values import identical
-from labkit.timing.checking import UPDATES_WITHIN, Parts, compare_updates
-from labkit.tuning.remedies.base import assigned
+from labkit.core.settings import assigned
+from labkit.edits.proof import Values, differences, error_of, typical_size
+from labkit.internals.base import replaced
 from labkit.tuning.survey import Survey
 from labkit.units import format_share
 
@@ -24,96 +21,101 @@ STEPS = 3
 OUTPUTS, GRADIENTS, BUFFERS, WEIGHTS = "outputs", "gradients", "buffers", "weights"
 
 #: Relative errors that always pass. One ReLU that rounds to the other side of zero moves a gradient by 0.1%.
-ALWAYS_WITHIN = {OUTPUTS: 1e-3, GRADIENTS: 1e-2, BUFFERS: 1e-3, WEIGHTS: UPDATES_WITHIN}
+ALWAYS_WITHIN = {OUTPUTS: 1e-3, GRADIENTS: 1e-2, BUFFERS: 1e-3, WEIGHTS: 2e-2}
+NEVER_BEYOND = {OUTPUTS: 1e-2, GRADIENTS: 5e-2, BUFFERS: 1e-2, WEIGHTS: 2e-2}
 TIMES_ROUNDING = 8  # a remedy rounds differently in every operator, and a nudge only in the weights
-NEVER_BEYOND = 0.5
+PURE_ROUNDING = 0.25  # a gradient that a nudge changes by this much is zero, but for rounding
 
-_MEASURE = Tolerance(measure_only=True, nan_agrees=True)
 _DROPOUT = nn.Dropout.__mro__[1]  # the base class of every kind
 
-#: For each aspect, its parts under the names that a message gives them. Outputs, gradients and buffers are
-#: those of the first step, and weights those after the last.
-Observation = dict[str, Parts]
+#: For each aspect, its tensors. Gradients and buffers are those of the first step, and weights of the last.
+Observation = dict[str, Values]
 
 
-@dataclass
-class Differences:
-    problem: str = ""  # a difference in form, which no tolerance allows
-    errors: dict[str, float] = field(default_factory=dict)  # by aspect, of its worst part
-    worst: dict[str, str] = field(default_factory=dict)  # that part
-    overall: dict[str, float] = field(default_factory=dict)  # of all its parts together
-
-    def as_a_whole(self) -> Differences:
-        return Differences(self.problem, self.overall, {a: f"the whole of the {a}" for a in self.overall})
-
-    def beyond(self, limits: dict[str, float]) -> str:
-        """What differs by more than its limit, in words, or "" if nothing does."""
-        for aspect, error in self.errors.items():
-            if not math.isfinite(error):
-                return f"{self.worst[aspect]} is infinite, NaN or zero on one side only"
-            if error > (limit := limits.get(aspect, math.inf)):
-                return f"{self.worst[aspect]} is off by {error:.1%}, and the limit is {format_share(limit)}"
-        return self.problem
+class Judgement(NamedTuple):
+    status: Literal["agrees", "differs", "not checked"]
+    reason: str
+    errors: dict[str, float]  # by aspect, of its worst tensor. An aspect that no side touched is left out
 
 
-def _size(value: Any) -> float:
-    return math.hypot(*(float(t.double().nan_to_num(0, 0, 0).norm()) for t in tensors_in(value)))
+class Judge:
+    """`nudged` is the plain step once more, with its weights moved by a rounding error."""
+
+    def __init__(self, start: Observation, plain: Observation, nudged: Observation) -> None:
+        self._start, self._plain = start, plain
+        self._floors: dict[str, float] = {}
+        self._noise = self._errors(nudged)
+        typical = typical_size(plain[GRADIENTS].values())
+        for label, gradient in plain[GRADIENTS].items():
+            is_noise = self._noise[GRADIENTS].get(label, 0) > PURE_ROUNDING and gradient.size < typical / 10
+            if is_noise or not gradient.size:  # as for a bias in front of a BatchNorm
+                self._floors[label] = typical
+        self._noise = self._errors(nudged)
+
+    def _start_of(self, aspect: str) -> Values | None:
+        """An update is small beside its weight, so the updates are compared, and not the weights."""
+        return self._start[WEIGHTS] if aspect == WEIGHTS else None
+
+    def _errors(self, got: Observation) -> dict[str, dict[str, float]]:
+        return {
+            aspect: differences(got[aspect], want, lambda _: math.inf, self._start_of(aspect), self._floors)[
+                1
+            ]
+            for aspect, want in self._plain.items()
+        }
+
+    def _rounding(self, aspect: str, label: str) -> float:
+        return TIMES_ROUNDING * self._noise[aspect].get(label, 0.0)
+
+    def _limit(self, aspect: str, label: str) -> float:
+        return max(ALWAYS_WITHIN[aspect], min(self._rounding(aspect, label), NEVER_BEYOND[aspect]))
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """By aspect, the widest that any of its tensors has."""
+        return {
+            aspect: max((self._limit(aspect, label) for label in self._plain[aspect]), default=least)
+            for aspect, least in ALWAYS_WITHIN.items()
+        }
+
+    def _is_touched(self, aspect: str, label: str, got: Observation) -> bool:
+        before = self._start.get(aspect, {}).get(label)
+        return before is None or any(error_of(side[aspect][label], before) for side in (got, self._plain))
+
+    def of(self, got: Observation, most_error: float | None = None) -> Judgement:
+        """A lossy remedy is held to `most_error` in its outputs and gradients, and the rest is measured."""
+        errors, unclear = {}, ""
+        for aspect, want in self._plain.items():
+
+            def limit_of(label: str, aspect: str = aspect) -> float:
+                if most_error is None:
+                    return self._limit(aspect, label)
+                return most_error if aspect in (OUTPUTS, GRADIENTS) else math.inf
+
+            beyond, each = differences(got[aspect], want, limit_of, self._start_of(aspect), self._floors)
+            if touched := [error for label, error in each.items() if self._is_touched(aspect, label, got)]:
+                errors[aspect] = max(touched)
+            for found in beyond:
+                if not found.error <= self._rounding(aspect, found.label) or found.error == math.inf:
+                    return Judgement("differs", str(found), errors)
+                rounding = format_share(self._noise[aspect][found.label])
+                unclear = (
+                    unclear
+                    or f"{found}. Rounding alone moves it by {rounding}, so the step is too noisy to tell"
+                )
+        return Judgement("not checked" if unclear else "agrees", unclear, errors)
 
 
-def _is_finite(value: Any) -> list[bool]:
-    return [bool(t.isfinite().all()) for t in tensors_in(value)] or [value == value]
-
-
-def _errors(got: Parts, want: Parts, before: Parts) -> dict[str, float] | str:
-    """By part, or else a difference in form. A part that neither side has touched proves nothing."""
-    if got.keys() != want.keys():
-        return f"{min(got.keys() ^ want.keys())} is missing on one side"
-    errors = {}
-    for label, expected in want.items():
-        if identical(got[label], before.get(label)) and identical(got[label], expected):
-            continue
-        if (found := agreement(got[label], expected, _MEASURE, label)).problem:
-            return found.problem
-        if found.compared:
-            errors[label] = found.error if _is_finite(got[label]) == _is_finite(expected) else math.inf
-    return errors
-
-
-def differences(got: Observation, want: Observation, start: Observation) -> Differences:
-    found = Differences()
-    for aspect, expected in want.items():
-        if isinstance(errors := _errors(got[aspect], expected, start.get(aspect, {})), str):
-            return Differences(errors)
-        if not errors:
-            continue
-        sizes = {label: _size(expected[label]) or 1e-30 for label in errors}
-        whole = math.hypot(*(errors[label] * size for label, size in sizes.items()))
-        found.overall[aspect] = whole / math.hypot(*sizes.values())
-        # A gradient that should be zero is pure rounding error, so it is judged by the others' size.
-        least = 0.1 * sum(sizes.values()) / len(sizes)
-        errors = {label: errors[label] * min(1, size / least) for label, size in sizes.items()}
-        found.worst[aspect] = max(errors, key=errors.__getitem__)
-        found.errors[aspect] = errors[found.worst[aspect]]
-        if aspect == WEIGHTS and math.isfinite(found.errors[aspect]):
-            found.worst[aspect] = f"the update of the weights over {STEPS} steps"
-            update = compare_updates(got[aspect], expected, start[aspect], _MEASURE)
-            found.errors[aspect] = found.overall[aspect] = update.error
-    return found
-
-
-def limits_from(rounding: Differences) -> dict[str, float]:
-    """`rounding` is what a nudge of the weights changes. Deep networks make much of very little."""
-    return {
-        aspect: max(least, min(TIMES_ROUNDING * rounding.errors.get(aspect, 0.0), NEVER_BEYOND))
-        for aspect, least in ALWAYS_WITHIN.items()
-    }
+def rounds_to_tf32(step: Survey) -> bool:
+    convolves = ["convolution"] * bool(step.layers(nn.Conv1d | nn.Conv2d | nn.Conv3d))
+    return about(step.device).rounds_to_tf32(lambda: [*convolves, "aten::mm"])
 
 
 def nudge(weights: list[Tensor], step: Survey) -> None:
     """Move each weight by about the rounding error of the step's arithmetic."""
-    convolves = ["convolution"] * bool(step.layers(nn.Conv1d | nn.Conv2d | nn.Conv3d))
-    tf32 = about(step.device).rounds_to_tf32(lambda: [*convolves, "aten::mm"])
-    narrow = step.autocast_to or (torch.float16 if tf32 else None)  # TF32 has float16's digits
+    narrow = step.autocast_to or (
+        torch.float16 if rounds_to_tf32(step) else None
+    )  # TF32 has float16's digits
     generator = torch.Generator().manual_seed(0)
     for weight in weights:
         if weight.is_floating_point() and weight.layout == torch.strided:
@@ -125,11 +127,16 @@ def nudge(weights: list[Tensor], step: Survey) -> None:
 
 
 @contextmanager
-def without_dropout(step: Survey) -> Iterator[None]:
-    """Dropout layers, and rates that attention and recurrent layers keep under a name like `dropout`."""
+def steadied(step: Survey) -> Iterator[None]:
+    """Without dropout, and with all of float32's digits in a GPU's convolutions.
+
+    Attention and recurrent layers keep their rate of dropout under a name like `dropout`.
+    """
     with ExitStack() as undo:
         for layer in step.layers():
             rates = [n for n, value in vars(layer).items() if "drop" in n and isinstance(value, float)]
             rates += ["p"] * isinstance(layer, _DROPOUT)
             undo.enter_context(assigned(vars(layer), **dict.fromkeys(rates, 0.0)))
+        if rounds_to_tf32(step):
+            undo.enter_context(replaced(torch.backends.cudnn, "allow_tf32", lambda _: False))
         yield

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import warnings
 from collections.abc import Callable, Collection
@@ -18,7 +17,6 @@ from labkit.timing.progress import DELAY_S, advance, progress_bar
 from labkit.timing.race import is_between, require_budget
 from labkit.tuning.bench import bench_for
 from labkit.tuning.choices import AS_IT_IS, Choice
-from labkit.tuning.naming import Names
 from labkit.tuning.remedies import MENU, Remedy
 from labkit.tuning.result import OUT_OF_TIME, Trial, Tuning
 from labkit.tuning.search import Search
@@ -60,6 +58,12 @@ def _notes(search: Search) -> list[str]:
             f"A trial of this step takes {format_seconds(search.seconds_of_a_trial)} or more"
             + (", and compiling can take minutes." if compiling else ".")
         )
+    for choice, trial in search.trials.items():
+        if trial.verdict == "faster" and choice.remedies[0].why_not_here:
+            lines = search.bench.code_of(choice).text.replace("# ", "").splitlines()
+            notes.append(
+                f"{trial.name} is faster, but cannot be switched on from here. {lines[0]} `{lines[-1]}`"
+            )
     if step.trains and not step.optimizers and not step.is_compiled:
         notes.append(
             "No optimizer stepped. If yours steps every few batches, pass a function that runs them all."
@@ -112,8 +116,9 @@ def tune(
                 raise
             interrupted = True
         bench.repeats.snapshot.restore()
-        names = Names()
-        trials = [replace(t, code=c.code(step, names)) if t.speedup else t for c, t in search.trials.items()]
+        trials = [
+            replace(t, code=bench.code_of(c).text) if t.speedup else t for c, t in search.trials.items()
+        ]
         skipped = [Trial((r.name,), "skipped", why) for r, why in reasons.items() if why and not obstacle]
         result = Tuning(
             name=call.name,
@@ -127,6 +132,9 @@ def tune(
             interrupted=interrupted,
             obstacle=obstacle,
             notes=tuple(_notes(search)),
+            work=bench.step.work,
         )
-    vars(result)["_apply"] = functools.partial((search.best if result.chosen else Choice()).applied, step)
+        vars(result)["_apply"] = bench.code_of(
+            search.best if result.chosen else Choice()
+        ).applied_for_training
     return result

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import inspect
 import keyword
 import re
 from typing import Any
 
-from labkit.core.frames import callable_name, user_frame, variables_of
+from labkit.core.frames import callable_name, user_frame
 from labkit.core.reach import Found, Walk
+from labkit.edits.running import Scope
 from labkit.internals.tensors import plainly
 
 _STEP = re.compile(r"\.[^\W\d]\w*|\[(\d+|'[\w .-]*')\]")  # what can be pasted: `.model`, `[0]`, `['critic']`
@@ -29,11 +31,9 @@ def _path(item: Found) -> str | None:
 
 class Names:
     def __init__(self) -> None:
-        frame = user_frame()
-        variables = frame.f_globals | variables_of(frame) if frame else {}
-        self._taken = set(variables)
-        self._variables = {name: value for name, value in variables.items() if not _IPYTHONS.fullmatch(name)}
-        self._made_up: dict[int, tuple[str, str]] = {}
+        self.scope = Scope(user_frame())
+        self._variables = {n: v for n, v in self.scope.variables.items() if not _IPYTHONS.fullmatch(n)}
+        self.made_up: dict[str, Any] = {}  # the objects that have no name there
 
     @functools.cached_property
     def _found(self) -> dict[int, Found]:
@@ -52,21 +52,20 @@ class Names:
         """An object with no name here is called after its `role`, and `legend` explains that."""
         if name := self.known(obj):
             return name
-        if id(obj) not in self._made_up:
-            what = callable_name(obj) if role == "step" else type(obj).__name__
-            self._made_up[id(obj)] = self.unused(role), re.sub(r"\W", "", what)
-            self._taken.add(self._made_up[id(obj)][0])
-        return self._made_up[id(obj)][0]
+        name = next((name for name, known in self.made_up.items() if known is obj), None) or self.unused(role)
+        self.made_up[name] = obj
+        return name
 
     def unused(self, name: str) -> str:
         """A name that overwrites none of the user's variables."""
-        while name in self._taken or keyword.iskeyword(name):
+        while self.scope.is_taken(name) or name in self.made_up or keyword.iskeyword(name):
             name += "_"
         return name
 
-    def is_defined(self, name: str) -> bool:
-        return name in self._taken
-
     def legend(self, code: str) -> list[str]:
-        used = [(name, what) for name, what in self._made_up.values() if re.search(rf"\b{name}\b", code)]
-        return [f"# `{name}` stands for your {what}, which has no name here." for name, what in used]
+        used = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+        kinds = {
+            name: re.sub(r"\W", "", callable_name(obj)) for name, obj in self.made_up.items() if name in used
+        }
+        lines = [f"`{name}` stands for your {kind}, which has no name here." for name, kind in kinds.items()]
+        return lines + ["So these lines cannot be pasted as they are. Adapt them:"] * bool(lines)

@@ -23,17 +23,20 @@ class Trial:
     """One remedy, or several together. Only one that agrees with the plain step is timed."""
 
     remedies: tuple[str, ...]
-    status: Literal["timed", "differs", "failed", "skipped"]
+    status: Literal["timed", "differs", "not checked", "failed", "skipped"]
     reason: str = ""  # why it was not timed
     speedup: Speedup | None = None  # over the plain step, in the same race
     seconds: float | None = None
-    peak_bytes: int | None = None  # of the tensors that one step makes
+    peak_bytes: int | None = (
+        None  # the high-water mark of one step, with the weights and the optimizer's state
+    )
     first_call: float | None = None  # the first step's time, with all compiling and tuning
     repaid_after: int | None = None  # steps, after which the time saved has paid for that first call
     errors: dict[str, float] = field(default_factory=dict)  # relative, of each thing that was compared
     lossy: bool = False
     without_dropout: bool = False  # it draws other random numbers, and so was compared with dropout off
     code: str = ""
+    without_tf32: bool = False  # it was compared with all of float32's digits in the convolutions
 
     @property
     def name(self) -> str:
@@ -73,6 +76,7 @@ class Tuning(Result):
     interrupted: bool = False
     obstacle: str = ""  # why nothing could be tried
     notes: tuple[str, ...] = ()
+    work: str = ""  # what one call of the step does, and so what was timed
 
     @property
     def chosen(self) -> tuple[str, ...]:
@@ -106,7 +110,7 @@ class Tuning(Result):
 
     @property
     def rejected(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial.status in ("differs", "failed")]
+        return [trial for trial in self.trials if trial.status in ("differs", "not checked", "failed")]
 
     @property
     def skipped(self) -> dict[str, list[str]]:
@@ -119,9 +123,13 @@ class Tuning(Result):
 
     @property
     def summary(self) -> str:
+        return self._conclusion + f" Timed: {self.work}." * bool(self.work and self.timed)
+
+    @property
+    def _conclusion(self) -> str:
         leader = " + ".join(self.leader)
         if self.obstacle:
-            return f"Nothing was tried. {self.obstacle}"
+            return f"The step was not checked, so nothing was tried. {self.obstacle}"
         if self.chosen:
             trial = self.trial(*self.chosen)
             costs = "".join(f", {cost}" for cost in (trial.start, trial.loss) if cost)
@@ -133,6 +141,8 @@ class Tuning(Result):
                 f"{leader} looks faster, but a fresh race was too noisy to confirm it: {race}. "
                 "Close other programs, and tune again."
             )
+        if noisy := [trial.name for trial in self.trials if trial.status == "not checked"]:
+            return f"Nothing is chosen. The step is too noisy to judge {listed(noisy)}: not checked."
         late = self.skipped.get(OUT_OF_TIME)
         if late and not self.timed:
             return "The budget ran out before any remedy was timed."
@@ -152,12 +162,14 @@ class Tuning(Result):
             return ""
         words = {WEIGHTS: f"the weights' updates over {STEPS} steps"}
         within = [f"{words.get(a, a)} within {format_share(self.limits[a])}" for a in aspects]
-        text = f"Checked against the plain step before timing: {listed(within)}."
+        text = f"Checked against the plain step before timing, each tensor on its own: {listed(within)}."
         if steady := [t.name for t in self.timed if t.without_dropout and len(t.remedies) == 1]:
             text += (
                 f" With {listed(steady)} the step draws other random numbers, "
                 "so that check ran with dropout off and eager mode's generator."
             )
+        if precise := [t.name for t in self.timed if t.without_tf32 and len(t.remedies) == 1]:
+            text += f" TF32 rounds too coarsely to judge {listed(precise)}, so that check ran without it."
         return text
 
     @property

@@ -13,8 +13,8 @@ from labkit.core.frames import is_labkit, is_users, locate
 from labkit.core.interrupts import OutOfTime, deadline
 from labkit.timing import Comparison, Speedup
 from labkit.timing.statistics import FEWEST_ROUNDS
-from labkit.tuning.bench import Bench, Observed
-from labkit.tuning.checking import GRADIENTS, OUTPUTS, STEPS, Differences, differences, limits_from
+from labkit.tuning.bench import Bench
+from labkit.tuning.checking import STEPS, Judge, rounds_to_tf32
 from labkit.tuning.choices import AS_IT_IS, Choice
 from labkit.tuning.remedies import Remedy
 from labkit.tuning.result import LIKELY_GAIN, OUT_OF_TIME, Trial
@@ -49,26 +49,27 @@ class Search:
 
     def obstacle(self) -> str:
         """Why no remedy could be checked on this step, or "" if they can be."""
-        again = self._differences(self.bench.observe(Choice()), self.plain)
-        if not again.errors and not again.problem:
-            return "The step gives nothing to compare. Let it return its output."
-        if differing := again.beyond(self.limits):
+        again = self.judge.of(self.bench.observe(Choice()).values)
+        if again.status != "agrees":
             return (
-                f"Two runs of the step from the same state disagree: {differing}. "
+                f"Two runs of the step from the same state disagree: {again.reason}. "
                 "Pass a step that takes its batch as an argument, and that returns no time or date."
             )
-        return ""
+        return "" if again.errors else "The step gives nothing to compare. Let it return its output."
 
     @functools.cached_property
+    def judge(self) -> Judge:
+        return Judge(self.bench.start, self.plain.values, self.bench.observe(Choice(), nudged=True).values)
+
+    @functools.cached_property
+    def _steady_judge(self) -> Judge:
+        plain, nudged = (self.bench.observe(Choice(), steady=True, nudged=n).values for n in (False, True))
+        return Judge(self.bench.start, plain, nudged)
+
+    @property
     def limits(self) -> dict[str, float]:
-        return limits_from(self._differences(self.bench.observe(Choice(), nudged=True), self.plain))
-
-    @functools.cached_property
-    def _steady_plain(self) -> Observed:
-        return self.bench.observe(Choice(), steady=True)
-
-    def _differences(self, got: Observed, want: Observed) -> Differences:
-        return differences(got.values, want.values, self.bench.start)
+        judges = [self.judge, *filter(None, [vars(self).get("_steady_judge")])]
+        return {aspect: max(judge.limits[aspect] for judge in judges) for aspect in self.judge.limits}
 
     @property
     def seconds_of_a_trial(self) -> float:
@@ -100,7 +101,7 @@ class Search:
             if remedy in self.best.remedies:  # the compiler may do its work too
                 worth_a_trial = gain.verdict != "faster" or (compiles and remedy.seen_by_the_compiler)
             else:
-                worth_a_trial = gain.high > HOPELESS and not remedy.for_memory
+                worth_a_trial = gain.high > HOPELESS and not remedy.only_shown
             choice = self.best.toggled(remedy)
             if worth_a_trial and choice.remedies and choice not in self.trials:
                 yield choice
@@ -113,7 +114,7 @@ class Search:
             if (
                 fits
                 and remedy.seen_by_the_compiler
-                and not remedy.for_memory
+                and not remedy.only_shown
                 and gain.high > HOPELESS_TOGETHER
             ):
                 choice = choice.toggled(remedy)
@@ -144,19 +145,25 @@ class Search:
         observed = self.bench.observe(choice)
         if observed.compiles_again and not self.plain.compiles_again:
             return Trial(choice.names, "failed", "it compiles again in every step. `compiled_graph` says why")
-        found, steady = self._differences(observed, self.plain), False
-        if self.bench.step.draws and not found.problem and found.beyond(self.limits):
-            found = self._differences(self.bench.observe(choice, steady=True), self._steady_plain)
-            steady = True
-        found = found.as_a_whole() if choice.lossy else found
+        counts = observed.graphs_compiled, observed.graphs_replayed
+        if len(choice.remedies) == 1 and (idle := choice.remedies[0].why_idle(*counts)):
+            return Trial(choice.names, "failed", idle)
+        step, most_error = self.bench.step, self.most_error if choice.lossy else None
+        found = self.judge.of(observed.values, most_error)
+        if steady := found.status != "agrees" and (step.draws or rounds_to_tf32(step)):
+            found = self._steady_judge.of(self.bench.observe(choice, steady=True).values, most_error)
         checked = Trial(
-            choice.names, "differs", errors=found.errors, lossy=choice.lossy, without_dropout=steady
+            choice.names,
+            "not checked" if found.status == "not checked" else "differs",
+            found.reason,
+            errors=found.errors,
+            lossy=choice.lossy,
+            without_dropout=steady and step.draws,
+            without_tf32=steady and rounds_to_tf32(step),
         )
-        limits = dict.fromkeys([OUTPUTS, GRADIENTS], self.most_error) if choice.lossy else self.limits
-        if differing := found.beyond(limits):
-            return replace(checked, reason=differing)
-        peak = self.bench.peak_bytes(choice)
-        may_win = not any(remedy.for_memory for remedy in choice.remedies)
+        if found.status != "agrees":
+            return checked
+        peak, may_win = self.bench.peak_bytes(choice), choice.may_win
         race = self._race([self.best] * may_win + [choice], self._time_left() / 4, choice.name)
         gain = race.speedup(choice.name, over=self.best.name if may_win else None)
         is_simpler = len(choice.remedies) < len(self.best.remedies) and gain.verdict == "same"

@@ -37,6 +37,18 @@ class Survey:
     autocast_to: torch.dtype | None = None
     codes: list[CodeType] = field(default_factory=list)  # of every function that it runs
 
+    @property
+    def work(self) -> str:
+        """What one call does, in words."""
+        if not self.trains:
+            whole = ", so a whole training step will gain another amount" * self.returns_a_loss
+            return f"a forward pass alone, with no backward pass or optimizer step{whole}"
+        return (
+            "forward, backward and the optimizer's step"
+            if self.optimizers
+            else "forward and backward, with no optimizer step"
+        )
+
     def layers(self, kind: Any = nn.Module) -> list[Any]:
         found = dict.fromkeys(layer for model in self.models for layer in model.modules())
         return [layer for layer in found if isinstance(layer, kind)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import textwrap
 from dataclasses import dataclass, field
 
@@ -54,10 +53,9 @@ def _file_lines(advice: Advice, filename: str) -> list[_Line]:
                 if cited and cited.filename == filename:
                     line(cited.lineno, cited.text)
     ordered = [lines[number] for number in sorted(lines)]
-    if filename in advice.sources:  # a location's own text has lost its indentation
-        source = re.split(r"\r\n|\r|\n", advice.sources[filename])
-        known = [item for item in ordered if item.number <= len(source)]
-        block = textwrap.dedent("\n".join(source[item.number - 1] for item in known))
+    if source := advice.lines.get(filename):  # a location's own text has lost its indentation
+        known = [item for item in ordered if str(item.number) in source]
+        block = textwrap.dedent("\n".join(source[str(item.number)] for item in known))
         for item, text in zip(known, block.split("\n"), strict=False):
             item.text = text
     ordered[0].heading = cell_name(filename) or os.path.basename(filename)

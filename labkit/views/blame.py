@@ -11,6 +11,8 @@ from labkit.views.colours import PALETTE
 
 #: For each event of a timeline: its colour, its marker and the side on which its label stands.
 _MARKS = {
+    "switched on": (PALETTE[4], "x", "bottom center"),
+    "made": (PALETTE[2], "square", "top center"),
     "saved": (PALETTE[0], "circle", "top center"),
     "read": (PALETTE[5], "circle", "top center"),
     "overwritten": (PALETTE[4], "x", "bottom center"),

@@ -238,9 +238,12 @@ def test_cudnns_autotuner_gets_a_thread_of_its_own(only, monkeypatch):
         layer(x).sum().backward()
 
     result = tune(step, torch.ones(1, 2, 3, 3), **only("cuDNN autotuner"))
-    (plain, tuned) = sorted(set(seen.notes))
-    assert plain == (False, threading.get_ident(), True) and tuned[1] != plain[1] and not tuned[2]
-    assert "cudnn.benchmark = True" in result.code and not torch.backends.cudnn.benchmark
+    hosted = {(tuned, thread) for tuned, thread, engine_threads in seen.notes if not engine_threads}
+    assert {tuned for tuned, _ in hosted} == {False, True}, "the plain step must lose its engine threads too"
+    assert len({thread for _, thread in hosted} - {threading.get_ident()}) == 2
+    assert not result.chosen and not torch.backends.cudnn.benchmark
+    assert "top of the program" in result.notes[0] and "cudnn.benchmark = True" in result.notes[0]
+    assert all(line.startswith("#") for line in result.trial("cuDNN autotuner").code.splitlines())
 
 
 def test_tf32_is_switched_on_and_off(only, monkeypatch):

@@ -11,9 +11,9 @@ import torch
 
 from labkit import tune
 from labkit.core import clock
+from labkit.core.settings import assigned
 from labkit.tuning import search
 from labkit.tuning.remedies import MENU, Remedy
-from labkit.tuning.remedies.base import assigned
 
 
 class World(logging.Filterer):
@@ -24,10 +24,10 @@ class World(logging.Filterer):
         self.time, self.calls, self.on, self.random = 0.0, 0, {}, random.Random(0)
 
     def offer(self, name, **traits):
-        def applied(remedy):
+        def switch(remedy):
             return assigned(self.on, **{name: True})
 
-        parts = {"obstacle": lambda _: "", "applied": applied, "code": lambda *_: [f"# {name}"]}
+        parts = {"obstacle": lambda _: "", "undoing": switch, "code": lambda *_: [f"# {name}"]}
         MENU.append(type(name, (Remedy,), {"name": name, **parts, **traits}))
 
     def step(self, cost, value=lambda on: 1.0, noise=0.01):
@@ -129,7 +129,7 @@ def test_noise_alone_seldom_gives_a_choice(world):
 
 
 def test_memory_is_never_a_reason_to_choose(world):
-    world.offer("a", for_memory=True)
+    world.offer("a", only_shown=True)
     result = tune(world.step(product(a=0.5)))
     assert result.trial("a").verdict == "faster" and not result.chosen
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Callable
-from types import CodeType
 from typing import Any
 
 from torch import nn
@@ -15,16 +14,18 @@ from labkit.core.frames import locate
 from labkit.core.interrupts import guarded
 from labkit.core.repeats import Repeats, at_most, repeating
 from labkit.core.results import TooLarge
+from labkit.edits.conditions import note_mode
+from labkit.edits.documents import Document, position
+from labkit.edits.splicing import edited
 from labkit.inplace.advising import batches
+from labkit.inplace.advising.census import Census
 from labkit.inplace.advising.expressions import Expression, Option
 from labkit.inplace.advising.records import Trace
 from labkit.inplace.advising.results import Advice, Obstacle, Refusal
-from labkit.inplace.advising.rewriting import Rewrite, rewrite_source
+from labkit.inplace.advising.rewriting import Rewrite, edits_for
 from labkit.inplace.advising.runs import eagerly
-from labkit.inplace.advising.swapping import Census
 from labkit.inplace.advising.tracing import trace_call
 from labkit.inplace.advising.verification import Rehearsal
-from labkit.inplace.documents import Document, position
 from labkit.internals.base import Unavailable
 from labkit.internals.profiler import profiler_is_running
 from labkit.memory import NoMemory
@@ -68,10 +69,11 @@ def advise(fn: Callable[..., Any], *args: Any, training: bool = True, **kwargs: 
         training,
         tuple(sorted(edits, key=_place)),
         tuple(sorted(advisor.refusals, key=_place)),
-        {document.filename: text for document, text in _rewrite(choices).items()},
+        {new.filename: new.text for new in _versions(choices).values()},
         {expression.document.filename: expression.document.text for expression in advisor.expressions},
         (*advisor.trace.notes, *repeats.snapshot.notes()),
         peak,
+        conditions=advisor.rehearsal.other_conditions,
     )
 
 
@@ -79,16 +81,12 @@ def _place(item: Any) -> tuple[str, int]:
     return item.location.filename, item.location.lineno
 
 
-def _rewrite(choices: Choices) -> dict[Document, str]:
+def _versions(choices: Choices) -> dict[Document, Document]:
     rewrites: dict[Document, dict[ast.AST, Rewrite]] = {}
     for expression, option in choices.items():
         assert isinstance(option.rewrite, Rewrite)
         rewrites.setdefault(expression.document, {})[expression.node] = option.rewrite
-    return {document: rewrite_source(document, chosen) for document, chosen in rewrites.items()}
-
-
-def _compiled(choices: Choices) -> dict[Document, CodeType]:
-    return {document: document.compile(text) for document, text in _rewrite(choices).items()}
+    return edited(edit for document, chosen in rewrites.items() for edit in edits_for(document, chosen))
 
 
 def _changes_strides(expression: Expression, option: Option) -> bool:
@@ -105,6 +103,7 @@ class _Advisor:
         self.repeats, self.training = repeats, training
         self.refusals: list[Refusal] = []
         self.veto: Obstacle | None = None
+        self.modes: set[bool] = set()  # of the modules that run
         self.trace = self._first_trace()
         self.expressions = self._find_expressions()
         self.rehearsal = Rehearsal(repeats, training, self.trace)
@@ -113,7 +112,7 @@ class _Advisor:
 
     def _first_trace(self) -> Trace:
         with eagerly(self.training), at_most(MOST_OPERATORS, "advise"):
-            self.repeats.learn()
+            self.repeats.learn(also=functools.partial(note_mode, self.modes))
         try:
             with eagerly(self.training):
                 return trace_call(self.repeats)
@@ -176,12 +175,17 @@ class _Advisor:
 
     def _rehearse(self, kept: Choices, added: Choices) -> Obstacle | None:
         return self.rehearsal.objection(
-            _compiled(kept | added), any(_changes_strides(*item) for item in added.items())
+            _versions(kept | added), any(_changes_strides(*item) for item in added.items())
         )
 
     def choose(self) -> Choices:
         """The edits that pass a rehearsal together. The usual case takes one; a failure is bisected."""
         safe = self._safe_options()
+        if safe:
+            mixes_tensors = any(
+                all(run.operands[:2]) and len(run.operands) > 1 for e in safe for run in e.runs
+            )
+            self.rehearsal.run_original_otherwise(self.modes, with_other_dtypes=mixes_tensors)
         kept: Choices = {}
         pending = [list(safe)] if safe else []
         while pending:
@@ -206,7 +210,7 @@ class _Advisor:
         if not choices or profiler_is_running():
             return None
         try:
-            return self.rehearsal.peak_bytes({}), self.rehearsal.peak_bytes(_compiled(choices))
+            return self.rehearsal.peak_bytes({}), self.rehearsal.peak_bytes(_versions(choices))
         except (TooLarge, Unavailable, NoMemory) as refusal:
             self.trace.notes[f"The peak was not measured. {refusal}"] = None
             return None

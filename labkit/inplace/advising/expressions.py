@@ -11,12 +11,12 @@ from typing import Any
 from torch import Tensor
 
 from labkit.core.frames import Location, locate
+from labkit.edits.documents import Document
 from labkit.inplace.advising import operators
 from labkit.inplace.advising.records import Hazard, Operand, Run
 from labkit.inplace.advising.results import Edit, Obstacle, Refusal
 from labkit.inplace.advising.rewriting import Rewrite, one_line
 from labkit.inplace.advising.rules import hazard
-from labkit.inplace.documents import Document
 
 _SYMBOLS: dict[type, str] = {
     ast.Add: "add",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 import torch
@@ -38,6 +39,13 @@ COMMUTATIVE = frozenset({"add", "mul", "multiply", "bitwise_and", "bitwise_or", 
 # Questions whose answers an in-place operation leaves as they were.
 METADATA = frozenset(
     {"shape", "size", "dim", "ndim", "numel", "__len__", "dtype", "device", "is_cuda", "is_floating_point"}
+)
+
+# These copy in one call, and in another mode or for another layout or dtype return their argument's memory.
+MAY_RETURN_INPUT = re.compile(
+    r"\w*dropout(\dd)?|contiguous|reshape(_as)?|flatten|ravel|to|type(_as)?|as_?tensor|asarray|cpu|cuda|xpu"
+    r"|float|double|half|bfloat16|long|int|short|char|byte|bool|cfloat|cdouble|resolve_(conj|neg)|to_dense"
+    r"|pin_memory|sum_to_size|conj_physical|dequantize"
 )
 
 # After these, the memory can be reached in ways that a trace does not see.

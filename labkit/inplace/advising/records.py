@@ -25,6 +25,14 @@ class Use(NamedTuple):
     tensor_id: int
 
 
+class Twin(NamedTuple):
+    """Memory that `operator` copied from or to in this call, and that it may share in another."""
+
+    memory: Memory
+    operator: str
+    line: Line | None
+
+
 @dataclass(eq=False)
 class Memory:
     """One storage. `owner` says whose it is, unless the call allocated it."""
@@ -35,6 +43,16 @@ class Memory:
     reshaped: Hazard | None = None
     survives: bool = False
     uses: list[Use] = field(default_factory=list)
+    twins: list[Twin] = field(default_factory=list)
+
+    def possible_aliases(self) -> list[Twin]:
+        """Its twins and theirs, each with the first operator on the way there."""
+        found, seen = list(self.twins), {self, *(twin.memory for twin in self.twins)}
+        for twin in found:
+            further = [other.memory for other in twin.memory.twins if other.memory not in seen]
+            found += [twin._replace(memory=memory) for memory in further]
+            seen.update(further)
+        return found
 
     def first_use_after(self, tick: int) -> Use | None:
         index = bisect.bisect_right(self.uses, tick, key=lambda use: use.tick)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+import re
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 from labkit.core.frames import Location, is_installed
-from labkit.core.results import Result
-from labkit.inplace.documents import diff_of
-from labkit.units import format_bytes, plural
+from labkit.core.results import Result, with_text_only_of
+from labkit.edits.splicing import diff_of
+from labkit.units import format_bytes, listed, plural
 
 Kind = Literal[
     "caller",  # the caller's tensor
@@ -107,16 +108,48 @@ class Edit:
 
 @dataclass(frozen=True, repr=False)
 class Advice(Result):
-    """`rewritten` maps the name of each edited file or cell to its whole new source; `sources` to the old."""
+    """`rewritten` maps the name of each edited file or cell to its whole new source; `sources` to the old.
+
+    Those two are not saved. `diff` and `lines`, which are made from them, are.
+    """
 
     name: str
     training: bool
     edits: tuple[Edit, ...]
     refusals: tuple[Refusal, ...]
-    rewritten: dict[str, str]
-    sources: dict[str, str]
+    rewritten: dict[str, str] = field(compare=False)
+    sources: dict[str, str] = field(compare=False)
     notes: tuple[str, ...] = ()
     peak_bytes: tuple[int, int] | None = None  # `footprint`'s, before and after all the edits
+    diff: str = ""
+    lines: dict[str, dict[str, str]] = field(
+        default_factory=dict
+    )  # by file and number, with their indentation
+    conditions: tuple[str, ...] = ()  # under which the edits were checked too, as in "in eval mode"
+
+    def __post_init__(self) -> None:
+        if self.sources:
+            diff = "".join(diff_of(name, self.sources[name], new) for name, new in self.rewritten.items())
+            sources = {name: re.split(r"\r\n|\r|\n", text) for name, text in self.sources.items()}
+            lines: dict[str, dict[str, str]] = {}
+            for at in self.locations:
+                if at.lineno <= len(source := sources.get(at.filename, [])):
+                    lines.setdefault(at.filename, {})[str(at.lineno)] = source[at.lineno - 1]
+            vars(self).update(diff=diff, lines=lines)
+
+    @property
+    def locations(self) -> list[Location]:
+        """The lines that a view shows: those of the edits and refusals, and those that a refusal cites."""
+        cited = [
+            obstacle.location
+            for refusal in self.refusals
+            for obstacle in refusal.obstacles
+            if obstacle.location and obstacle.location.filename == refusal.location.filename
+        ]
+        return [*(edit.location for edit in self.edits), *(each.location for each in self.refusals), *cited]
+
+    def as_shown(self) -> Self:
+        return with_text_only_of(self.locations, replace(self, rewritten={}, sources={}))
 
     @property
     def saved_bytes(self) -> int:
@@ -149,13 +182,10 @@ class Advice(Result):
     def scope(self) -> str:
         mode = "" if self.training else ", without gradients"
         return (
-            f"The advice holds for the traced path, shapes, dtypes, device and requires_grad flags{mode}. "
-            "It counts bytes not allocated and promises no speed: race both versions with compare."
+            f"The advice holds for the traced path, shapes, device and requires_grad flags{mode}. "
+            + f"The edits were also run {listed(self.conditions)}. " * bool(self.edits and self.conditions)
+            + "It counts bytes not allocated and promises no speed: race both versions with compare."
         )
-
-    @property
-    def diff(self) -> str:
-        return "".join(diff_of(name, self.sources[name], new) for name, new in self.rewritten.items())
 
     def __repr__(self) -> str:
         head = f"advise({self.name}, training={self.training}): {self.summary}"

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from labkit.inplace.documents import Document
+from labkit.edits.documents import Document
+from labkit.edits.splicing import Edit, spliced
 
 _PRIMARY = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
@@ -31,22 +32,24 @@ class Rewrite:
 class _Writer:
     def __init__(self, document: Document, rewrites: Mapping[ast.AST, Rewrite]) -> None:
         self.document, self.rewrites = document, rewrites
-        self.outermost_first = sorted(rewrites, key=lambda n: (document.span(n)[0], -document.span(n)[1]))
+        self.edits: list[Edit] = []
+        self._new: dict[ast.AST, str] = {}
+        for node in sorted(rewrites, key=lambda node: document.span(node)[1] - document.span(node)[0]):
+            self.edits.append(self.edit(node))  # its text holds those of the shorter ones inside it
+
+    def edit(self, node: Any) -> Edit:
+        (first, last), new = self.document.span(node), self._new.setdefault(node, self.rewritten(node))
+        if self.has_spare_parentheses(node, new):
+            first, last = first - 1, last + 1
+        follows_a_word = re.match(rb"\w", self.document.data[first - 1 : first])  # as in `return-x`
+        return Edit(self.document, first, last, " " * bool(follows_a_word) + new)
 
     def text(self, start: int, end: int) -> str:
         """The source from `start` to `end`, with the rewrites that lie inside it."""
-        document, pieces, cursor = self.document, [], start
-        for node in self.outermost_first:
-            first, last = document.span(node)
-            if first < cursor or last > end:
-                continue
-            new = self.rewritten(node)
-            if first > cursor and last < end and self.has_spare_parentheses(node, new):
-                first, last = first - 1, last + 1
-            before = document.between(cursor, first)
-            pieces += [before, " " if re.search(r"\w\Z", before) else "", new]  # as in `return-x`
-            cursor = last
-        return "".join([*pieces, document.between(cursor, end)])
+        return spliced(self.document, self.edits, (start, end))
+
+    def expression(self, node: ast.AST) -> str:
+        return self._new[node] if node in self._new else self.text(*self.document.span(node))
 
     def has_spare_parentheses(self, node: ast.AST, new: str) -> bool:
         first, last = self.document.span(node)
@@ -55,7 +58,7 @@ class _Writer:
         return wrapped and grouping and not re.search("[\r\n]", new)
 
     def part(self, node: ast.AST) -> str:
-        text = self.text(*self.document.span(node))
+        text = self.expression(node)
         return f"({text})" if isinstance(node, ast.Yield | ast.YieldFrom) else text
 
     def line_break(self, node: Any, kept: Sequence[ast.AST]) -> str:
@@ -82,7 +85,7 @@ class _Writer:
             arguments = [*node.args, *(k for k in node.keywords if k.arg != "inplace")]
             inside = ", ".join([*map(self.part, arguments), "inplace=True"])
             return f"{ast.unparse(node.func)}({self.line_break(node, arguments)}{inside})"
-        receiver = self.text(*span(rewrite.target))
+        receiver = self.expression(rewrite.target)
         is_primary = isinstance(rewrite.target, _PRIMARY) or rewrite.target in self.rewrites
         if not is_primary or not _stands_alone(receiver):
             receiver = f"({receiver})"
@@ -101,11 +104,11 @@ def _stands_alone(expression: str) -> bool:
     return True
 
 
-def rewrite_source(document: Document, rewrites: Mapping[ast.AST, Rewrite]) -> str:
-    return _Writer(document, rewrites).text(0, len(document.data))
+def edits_for(document: Document, rewrites: Mapping[ast.AST, Rewrite]) -> list[Edit]:
+    return _Writer(document, rewrites).edits
 
 
 def one_line(document: Document, node: ast.AST, rewrite: Rewrite | None = None) -> str:
     """An expression for display, with `rewrite` applied."""
-    text = _Writer(document, {node: rewrite} if rewrite else {}).text(*document.span(node))
+    text = _Writer(document, {node: rewrite} if rewrite else {}).expression(node)
     return ast.unparse(ast.parse(f"({text})", mode="eval")) if re.search("[\r\n]", text) else text

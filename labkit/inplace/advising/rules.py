@@ -1,8 +1,9 @@
 """When an operand may be overwritten with the result.
 
 The rule is that its memory is dead: the call allocated it, autograd did not save it, nothing touches it
-afterwards, and nothing holds it when the call ends. An edit then only hands dead memory to the result, so
-edits cannot harm each other, except through strides, which the rehearsal checks.
+afterwards, and nothing holds it when the call ends. The same must be true of whatever it would share memory
+with if a dropout or a `contiguous` did not copy. An edit then only hands dead memory to the result, so edits
+cannot harm each other, except through strides, which the rehearsal checks.
 """
 
 from __future__ import annotations
@@ -101,4 +102,22 @@ def hazard(run: Run, operand: Operand) -> Hazard | None:
         return Hazard("alias", "has a live alias, which is used later at {line}", use.line)
     if memory.survives:
         return Hazard("escapes", "escapes the call: it, or an alias of it, is returned or stored")
+    for twin in memory.possible_aliases():
+        other = twin.memory
+        is_an_operand = any(each and each.memory is other for each in run.operands)
+        if (
+            other.owner
+            or other.saved
+            or other.hidden
+            or other.survives
+            or is_an_operand
+            or other.first_use_after(run.tick)
+        ):
+            whose = (
+                other.owner.text.removeprefix("is ")
+                if other.owner and other.owner.kind in ("caller", "parameter")
+                else "a tensor that is still needed"
+            )
+            text = f"may share memory with {whose}: `{twin.operator}` at {{line}} does not always copy"
+            return Hazard("alias", text, twin.line)
     return run.result.reshaped

@@ -22,9 +22,9 @@ from labkit.core.interrupts import raise_if_interrupted
 from labkit.core.repeats import Repeats
 from labkit.core.trees import tensor_bytes, tensors_in
 from labkit.inplace.advising import operators
-from labkit.inplace.advising.records import Hazard, Memory, Operand, Run, Trace, Use
+from labkit.inplace.advising.records import Hazard, Memory, Operand, Run, Trace, Twin, Use
 from labkit.inplace.advising.rules import is_ordinary, misfit, stride_change
-from labkit.internals.advising import is_checkpoint, is_compile_wrapper, is_relay
+from labkit.internals.advising import is_checkpoint, is_compile_wrapper, is_relay, is_restricted_view
 from labkit.internals.dispatch import DispatchMode, op_name
 from labkit.internals.tensors import base
 
@@ -145,6 +145,13 @@ class _Tracer:
             given = set(map(self.memory, inputs))
             shares = any(self.memory(t) in given for t in outputs)
             self.borrowed.update((id(t), t) for t in outputs if self.memory(t).owner not in (None, _SPECIAL))
+            if (
+                not shares
+                and inputs
+                and isinstance(result, Tensor)
+                and operators.MAY_RETURN_INPUT.fullmatch(name)
+            ):
+                self.join(name, inputs[0], result)
             self.trace.recorded_graph |= any(not t.is_leaf for t in outputs)
             if region:
                 self.enter_region(region, inputs + outputs if region == "compiled" else inputs)
@@ -156,6 +163,14 @@ class _Tracer:
             elif user and operators.is_pointwise(name) and isinstance(result, Tensor) and not shares:
                 self.record(func, name, args, kwargs, result, caller, user)
         return result
+
+    def join(self, name: str, source: Tensor, copy: Tensor) -> None:
+        """This call made a copy, and another might not. So either may be overwritten only if both may."""
+        original, twin = self.memory(source), self.memory(copy)
+        original.twins.append(Twin(twin, name, self.line))
+        twin.twins.append(Twin(original, name, self.line))
+        if is_ordinary(source) and (0 in source.stride() or is_restricted_view(source)):
+            self.hide([copy], "alias", f"may be a view that cannot be written, since `{name}` need not copy")
 
     def mark(self, name: str, inputs: list[Tensor], flagged: bool) -> None:
         if name in operators.EXPORTS:
@@ -235,6 +250,7 @@ class _Tracer:
     def find_survivors(self) -> None:
         operands = itertools.chain.from_iterable(r.operands for rs in self.trace.runs.values() for r in rs)
         open_cases = {o.memory for o in operands if o and not (o.memory.owner or o.memory.saved)}
+        open_cases |= {twin.memory for memory in open_cases for twin in memory.possible_aliases()}
         if any(memory in open_cases and not key.expired() for key, memory in self.memories.items()):
             gc.collect()
         for key, memory in self.memories.items():

@@ -5,8 +5,11 @@
 is. `evidence` decides whether a change matters, `search` places a write that no operator made, `errors` reads
 what PyTorch raises itself, and `explaining` finds the words.
 
-`gradients` watches writes to incoming gradients, and `uncompiled` places the compiler's errors. `patching`
-chooses among the `edits`, by what `scenes` and `liveness` say of the program's variables.
+`gradients` watches writes to incoming gradients, `unrecorded` those that autograd leaves out, and `origins`
+where leaves and inference tensors are made. `uncompiled` places the compiler's errors.
+
+`patching` searches for one patch. `choosing` picks among the `cures`, by the `clues` that `scenes` and
+`liveness` give about the program's variables, and `proving` runs the result.
 """
 
 from labkit.inplace.blaming.investigation import blame

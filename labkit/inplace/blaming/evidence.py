@@ -16,7 +16,16 @@ from labkit.internals.dispatch import written_tensors
 
 #: Why PyTorch's own check misses a write, or one of the `RAISING` routes where it does not.
 Route = Literal[
-    "counted", "compiled", "uncounted", "rebound", "hooks", "checkpoint", "replay", "attribute", "gradient"
+    "counted",
+    "compiled",
+    "uncounted",
+    "rebound",
+    "hooks",
+    "checkpoint",
+    "replay",
+    "attribute",
+    "gradient",
+    "unrecorded",
 ]
 RAISING = ("counted", "compiled")
 

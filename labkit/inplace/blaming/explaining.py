@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
+
 from labkit.core.trees import dtype_name
 from labkit.inplace.blaming.evidence import RAISING, Damage
 from labkit.inplace.blaming.result import Event, Finding
@@ -25,6 +28,10 @@ _UNCHECKED = {
 }
 _FIXES = {
     "attribute": "Keep it with `ctx.save_for_backward`, which is checked, and clone it before the write.",
+    "unrecorded": (
+        "Let autograd see the write: drop `.data`, `detach()` or `no_grad`, and write to a clone. "
+        "If the gradient is meant to pass straight through, say so with `x + (new - x).detach()`."
+    ),
     "gradient": "Leave the incoming gradient as it is: compute a new tensor from it, and return that.",
     "compiled": (
         "If the saving line's result is only for logging, compute it from a detached tensor, as in "
@@ -35,6 +42,10 @@ _WHYS = {
     "replay": (
         "A checkpoint runs its forward pass again during backward. This tensor had changed since the "
         "first time, so the gradient belongs to a forward pass that never happened."
+    ),
+    "unrecorded": (
+        "Later lines used the new values, but autograd did not record this write. So backward leaves it out, "
+        "and the gradient is not the derivative of what the forward pass computed."
     ),
     "gradient": (
         "Backward can hand the same gradient tensor to several branches, as it does for `a + b`. "
@@ -148,6 +159,17 @@ def depends_on_intent(damage: Damage) -> bool:
     return damage.carried or (damage.write is not None and _is_update(damage.write))
 
 
+def without_a_patch(finding: Finding) -> Finding:
+    """Moving a write to new memory has not been checked here, so the advice says when it is safe."""
+    if not re.search(r"[Gg]o out of place|[Ww]rite to a clone|Clone the whole", finding.fix):
+        return finding
+    caution = (
+        "That keeps your values only if no other code relies on this write, through another name for the "
+        "tensor or another call of the same layer or function. If some does, hand it the new tensor too."
+    )
+    return replace(finding, fix=f"{finding.fix} {caution}")
+
+
 def write_event(write: Write | None) -> Event:
     if write is None:
         return Event("overwritten", None)
@@ -156,7 +178,7 @@ def write_event(write: Write | None) -> Event:
 
 def finding_of(damage: Damage, needed: Event) -> Finding:
     held = damage.held
-    site = held.site
+    site, was_saved = held.site, damage.route not in ("gradient", "unrecorded")
     saved = Event(
         "read" if damage.route == "replay" else "saved",
         site.location,
@@ -167,10 +189,10 @@ def finding_of(damage: Damage, needed: Event) -> Finding:
     )
     return Finding(
         kind="version" if damage.route in RAISING else "silent",
-        timeline=(*[saved] * (damage.route != "gradient"), write_event(damage.write), needed),
+        timeline=(*[saved] * was_saved, write_event(damage.write), needed),
         shape=held.shape,
         dtype=dtype_name(held.dtype),
-        saved_version=None if damage.route == "gradient" else held.version,
+        saved_version=held.version if was_saved else None,
         found_version=damage.found_version,
         explanation=_why(damage),
         fix=_fix(damage),

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 from labkit.core.frames import Location
 from labkit.core.results import Result
 from labkit.units import plural
 
-Kind = Literal["version", "leaf", "view", "silent"]
+Kind = Literal["version", "leaf", "view", "inference", "silent"]
 
 HEADLINES: dict[Kind, str] = {
     "version": "backward raises: a saved tensor was overwritten",
     "leaf": "PyTorch refuses an in-place write to a leaf",
     "view": "PyTorch refuses an in-place write that involves a view",
+    "inference": "PyTorch refuses a tensor that was made in inference mode",
     "silent": "nothing is raised, and the gradient is wrong",
 }
 _SCOPE = (
-    "In this run, no write spoiled a tensor that backward used, or a gradient that two branches share. "
+    "In this run, no write spoiled a tensor that backward used or a gradient that two branches share, and no "
+    "operator changed an activation behind autograd's back. "
     "Nothing else was checked. If your gradients are NaN, run the step under "
     "`torch.autograd.detect_anomaly()`, which names the operator."
 )
@@ -29,7 +31,7 @@ _SCOPE = (
 class Event:
     """One point of a finding's timeline. `position` counts the operators that had run by then."""
 
-    what: Literal["saved", "read", "overwritten", "refused", "needed"]
+    what: Literal["switched on", "made", "saved", "read", "overwritten", "refused", "needed"]
     location: Location | None
     position: int | None = None
     module: str | None = None
@@ -50,7 +52,8 @@ class Finding:
     explanation: str
     fix: str
     count: int = 1
-    patch: dict[str, str] = field(default_factory=dict, hash=False)  # by file name, its whole new source
+    # By file name, its whole new source. It cures all the findings of the step, and is not saved.
+    patch: dict[str, str] = field(default_factory=dict, compare=False)
     edit: str = ""  # what the patch does, in a few words
     diff: str = ""
 
@@ -59,7 +62,7 @@ class Finding:
 
     @property
     def write(self) -> Location | None:
-        return self._event("overwritten", "refused").location
+        return self._event("overwritten", "switched on", "refused").location
 
     @property
     def saved(self) -> Location | None:
@@ -71,7 +74,7 @@ class Finding:
 
     @property
     def write_module(self) -> str | None:
-        return self._event("overwritten", "refused").module
+        return self._event("overwritten", "switched on", "refused").module
 
     @property
     def saved_module(self) -> str | None:
@@ -86,6 +89,9 @@ class Finding:
         return "a tensor" if self.shape is None else f"{self.dtype or 'tensor'}{list(self.shape)}"
 
     def __str__(self) -> str:
+        return self.text()
+
+    def text(self, with_patch: bool = True) -> str:
         repeats = f", {self.count:,} times" if self.count > 1 else ""
         lines = [f"[{self.kind}] {self.headline} ({self.tensor}{repeats})"]
         for event in self.timeline:
@@ -94,7 +100,7 @@ class Finding:
             lines.append(f"  {event.what:<11} {event.location or 'at a line that was not seen'}")
             lines += [f"  {'':<11} ({detail})"] if detail else []
         lines += [f"  Why: {self.explanation}", f"  Fix: {self.fix}"]
-        if self.patch:
+        if self.diff and with_patch:
             lines += [f"  Patch ({self.edit}):", textwrap.indent(self.diff.rstrip("\n"), "    ")]
         return "\n".join(lines)
 
@@ -119,7 +125,8 @@ class Blame(Result):
     notes: tuple[str, ...]
     backward_passes: int
     operators: int
-    runs: int
+    runs: int  # to find the lines
+    proof_runs: int = 0  # to check a patch. All of them were taken back
 
     @property
     def status(self) -> Literal["broken", "clean", "unchecked"]:
@@ -139,6 +146,31 @@ class Blame(Result):
         """What "clean" does and does not mean."""
         return _SCOPE if self.status == "clean" else ""
 
+    def shows_its_patch(self, finding: Finding) -> bool:
+        """A patch that cures several findings is shown with the first of them."""
+        return bool(finding.diff) and next(f for f in self.findings if f.diff == finding.diff) is finding
+
+    @property
+    def proof(self) -> str:
+        """How the patch was checked, or "" without one."""
+        if not (self.proof_runs and self.findings[0].diff):
+            return ""
+        cures = f"It cures all {len(self.findings)} findings. " * (len(self.findings) > 1)
+        return (
+            f"The patched step was run. {cures}Its forward values are the same, backward runs with no "
+            "finding, and its gradient agrees with a numerical one."
+        )
+
+    def as_shown(self) -> Self:
+        return replace(self, findings=tuple(replace(finding, patch={}) for finding in self.findings))
+
     def __repr__(self) -> str:
-        parts = [self.scope, *self.findings, *self.overwritten, *(f"Note: {note}" for note in self.notes)]
+        findings = [finding.text(self.shows_its_patch(finding)) for finding in self.findings]
+        parts = [
+            self.scope,
+            *findings,
+            self.proof,
+            *self.overwritten,
+            *(f"Note: {note}" for note in self.notes),
+        ]
         return "\n\n".join([f"blame({self.name}): {self.summary}", *filter(None, map(str, parts))])

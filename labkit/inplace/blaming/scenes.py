@@ -19,10 +19,10 @@ from torch import Tensor, nn
 from labkit.core.frames import is_installed, is_labkit, is_users, user_frame, variables_of
 from labkit.core.reach import Found, Global, ways_to
 from labkit.core.trees import tensors_in
+from labkit.edits.documents import position
 from labkit.inplace.blaming.liveness import still_read
 from labkit.inplace.blaming.sites import Instruction, Site
 from labkit.inplace.blaming.write_log import Window, memory_of
-from labkit.inplace.documents import position
 from labkit.internals import autograd
 
 MOST_WRITES, MOST_SAVES = 32, 8  # of one instruction that are looked at, since looking takes time

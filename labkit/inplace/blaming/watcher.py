@@ -17,21 +17,24 @@ from labkit.core.interrupts import raise_if_interrupted
 from labkit.core.trees import tensors_in
 from labkit.core.values import same_values
 from labkit.inplace.blaming import saves
+from labkit.inplace.blaming.clues import Case, Clues
 from labkit.inplace.blaming.evidence import Damage, Suspect, suspect, tensors_read
 from labkit.inplace.blaming.explaining import depends_on_intent, finding_of
 from labkit.inplace.blaming.gradients import SharedGradients
-from labkit.inplace.blaming.patching import Clues, Patcher
+from labkit.inplace.blaming.origins import Origins
 from labkit.inplace.blaming.replays import Replays
 from labkit.inplace.blaming.result import Event, Finding
 from labkit.inplace.blaming.scenes import Scenes
 from labkit.inplace.blaming.sites import Site, Sites
+from labkit.inplace.blaming.unrecorded import UnrecordedWrites
 from labkit.inplace.blaming.write_log import Held, Window, Write, WriteLog, memory_of, note_export
 from labkit.internals import autograd
 from labkit.internals.dispatch import DispatchMode, written_tensors
 from labkit.internals.tensors import base, version
 
 H = TypeVar("H", bound=Held)
-Pending = list[tuple[Write, Tensor, Tensor]]  # each write, with the values that it goes to and a copy of them
+#: Each write, the values that it goes to, a copy of them, and its tensor if autograd does not record it.
+Pending = list[tuple[Write, Tensor, Tensor, Held | None]]
 
 #: Operators that save an argument and then fill it: (those arguments, the position of `training`).
 #: BatchNorm's schema does not even declare that it writes its running statistics.
@@ -67,7 +70,9 @@ class Watcher(DispatchMode):
     def __init__(self, sites: Sites, step: Any) -> None:
         super().__init__()
         self.sites, self.scenes = sites, Scenes(step, Watcher.run.__code__)
-        self.gradients = SharedGradients(self.report)
+        self.gradients, self.unrecorded = SharedGradients(self.report), UnrecordedWrites(self.report)
+        self.origins, self.has_stopped = Origins(sites), False
+        self._earlier_passes: dict[tuple[object, ...], int] = {}
         self.replays = Replays(sites, lambda t, site: self.hold(t, Held, site))
         self.position = self.backward_passes = self._saves = 0
         self.findings: dict[tuple[object, ...], Finding] = {}
@@ -95,6 +100,7 @@ class Watcher(DispatchMode):
             stack.enter_context(autograd.around_backward(self._backward))
             stack.enter_context(autograd.around_custom_backward(self.gradients.around_custom_backward))
             stack.enter_context(autograd.before_dlpack_export(note_export))
+            stack.enter_context(self.origins.watching(lambda: self.position))
             with self:
                 step()
 
@@ -134,6 +140,7 @@ class Watcher(DispatchMode):
                     site if site.location else self.sites.at(sys._current_frames()[self._owner])
                 )
                 stack.enter_context(self.gradients.backward_pass(outputs))
+                stack.callback(self.unrecorded.report_new)
             try:
                 yield
             except RuntimeError as error:
@@ -176,20 +183,24 @@ class Watcher(DispatchMode):
         if earlier := self.findings.get(key):
             self.findings[key] = dataclasses.replace(earlier, count=earlier.count + 1)
             return
-        site = self.backward_site if node or damage.route == "compiled" else self._site()
+        site = self.backward_site if node or damage.route in ("compiled", "unrecorded") else self._site()
         needed = Event(
             "needed", site.location, self.position, None, node.name() if node else None, damage.found_version
         )
-        self.findings[key] = finding_of(damage, needed)
+        self.findings[key], self._earlier_passes[key] = (
+            finding_of(damage, needed),
+            max(self.backward_passes - 1, 0),
+        )
 
-    def patched_findings(self) -> list[Finding]:
+    def cases(self) -> list[Case]:
         """Call this after the run, since an edit changes every execution of its line."""
-        patcher, findings = Patcher(), dict(self.findings)
-        for key, (clues, site) in self._clues.items():
+        cases = []
+        for key, finding in self.findings.items():
+            clues, site = self._clues.get(key, (None, None))
             scenes, complete = self.scenes.at(site) if site else ([], True)
-            clues = dataclasses.replace(clues, scenes=scenes, all_writes_seen=complete)
-            findings[key] = patcher.patched(findings[key], clues)
-        return list(findings.values())
+            clues = clues and dataclasses.replace(clues, scenes=scenes, all_writes_seen=complete)
+            cases.append(Case(finding, clues, self._earlier_passes[key]))
+        return cases
 
     def _explained(self, write: Write) -> bool:
         return any(finding.write == write.site.location for finding in self.findings.values())
@@ -220,6 +231,8 @@ class Watcher(DispatchMode):
         schema, kwargs = autograd.schema_of(op), kwargs or {}
         self.position += 1
         raise_if_interrupted()
+        if self.gradients.has_writes:
+            self.gradients.before_operator(tensors_in(args))
         spoiled = self.gradients.left_behind and self.gradients.holders_of(tensors_in(args))
         if spoiled and self._is_the_engines(self._site()):  # a hook may keep a gradient just to look at it
             self.gradients.used(tensors_in(args))
@@ -229,15 +242,22 @@ class Watcher(DispatchMode):
         if schema.is_view:
             # `.numpy()` and `.data` both detach first: the last moment before a write that may go unseen.
             exposed = schema.name == "detach" and autograd.backward_id() < 0
+            if exposed:
+                self.unrecorded.note_alias(args[0])
             if exposed and (log := WriteLog.find(memory_of(args[0]))):
                 log.copy_values()
             return op(*args, **kwargs)
         previous, self._computed = self._computed, self.position
         if self._here.suspects or self.replays.functions:
             self._try_suspects(op, args, kwargs)
+        if self.unrecorded.changed:
+            self.unrecorded.note_reads(tensors_read(op, args, kwargs))
         replayed = self.replays.replaying(torch.is_grad_enabled())
         if not (regions or replayed or schema.mutates or schema.name in _OWN_STATE):
-            return op(*args, **kwargs)
+            result = op(*args, **kwargs)
+            if torch.is_inference_mode_enabled():
+                self.origins.note(result, self.position)
+            return result
 
         state = self._own_state(schema.name, args, previous)
         written = written_tensors(op, args, kwargs)
@@ -252,8 +272,10 @@ class Watcher(DispatchMode):
             if schema.hides_versioning
             else op(*args, **kwargs)
         )
-        for write, t, before in pending:
+        for write, t, before, unrecorded in pending:
             write.effective = not same_values(before, t)
+            if unrecorded and write.effective:
+                self.unrecorded.after_write(unrecorded, write, t, before)
         if regions or replayed:
             self.replays.note_results(regions, replayed, taint, tensors_in([result, written]))
         return result
@@ -273,7 +295,8 @@ class Watcher(DispatchMode):
         self.scenes.count_write(site)
         for t in written:
             if not self._is_the_engines(site) and self.gradients.is_first_write_to_an_incoming(t):
-                self.gradients.before_write(self.hold(t, Held, site))
+                self.gradients.before_write(self.hold(t, Held, site), t)
+            unrecorded = self.hold(t, Held, site) if self.unrecorded.is_one(t, name) else None
             memory = memory_of(t)
             window = None if memory is t else Window.of(t)
             write = Write(site, self.position, name, window, version(t), "out" if out else _target(t))
@@ -283,7 +306,7 @@ class Watcher(DispatchMode):
                 if name not in _OWN_STATE:
                     self.scenes.note_write(t, site, sys._getframe(), operands)
                 if window is not None and (values := window.over(memory)) is not None:
-                    pending.append((write, values, values.clone()))
+                    pending.append((write, values, values.clone(), unrecorded))
         return pending
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, Self, TypeVar
 
 from labkit.tuning.naming import Names
@@ -13,12 +13,16 @@ R = TypeVar("R")
 
 
 class Remedy:
-    """One change that may make a step faster. Most override only `obstacle`, `applied` and `code`."""
+    """One change that may make a step faster. Most override only `obstacle`, `code` and `undoing`.
+
+    The code is the only form that the change has: it is what a trial runs, and what the user pastes.
+    """
 
     name: str
     claims: frozenset[str] = frozenset()  # two remedies that claim the same thing are never combined
     lossy = False
-    for_memory = False  # shown, and never chosen
+    only_shown = False  # and never chosen
+    why_not_here = ""  # if its code belongs elsewhere than where `tune` was called
     slow_to_start = False  # tried last, so that it cannot use up the others' time
     seen_by_the_compiler = True
 
@@ -34,46 +38,33 @@ class Remedy:
         """Why it does not apply to this step, or "" if it does."""
         raise NotImplementedError
 
-    def applied(self) -> AbstractContextManager[Any]:
-        """Make the change on the real objects, and undo it afterwards. What the step did meanwhile stays."""
-        return nullcontext()
-
     def code(self, names: Names) -> list[str]:
-        """The lines that make the same change for good."""
+        """The lines that make the change."""
         return []
 
     def decorator(self) -> str:
         """For a change that belongs round each call of the step: its code, as a decorator."""
         return ""
 
-    def wrap(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        """The function to call in place of the step."""
-        return fn
+    def undoing(self) -> AbstractContextManager[Any]:
+        """Entered before the code runs. Leaving it undoes the change, and keeps what the step has done."""
+        return nullcontext()
 
-    def hosting(self, work: Callable[[], R]) -> R:
-        """Run a trial's `work`, which applies the remedies and calls the step."""
+    def plain_checkpoints(self) -> Callable[[ExitStack], None]:
+        """Called before the code runs. The result, called after it, keeps the change out of `state_dict`s."""
+        return lambda undo: None
+
+    def hosting(self, work: Callable[[], R], is_applied: bool) -> R:
+        """Run `work`, which calls the step. In this remedy's race the plain step comes here too."""
         return work()
 
-    def version_for(self, others: frozenset[str], eager_draws: bool) -> Remedy:
-        """The remedy to apply along with `others`. `eager_draws` asks for eager mode's random numbers."""
-        return self
+    def why_idle(self, graphs_compiled: int, graphs_replayed: int) -> str:
+        """If these counts from its first trial show that it had no effect, what went wrong."""
+        return ""
 
     def hint(self, problem: str) -> str:
         """A cure for this error or difference, if one is known."""
         return ""
-
-
-@contextmanager
-def assigned(table: dict[Any, Any], **values: Any) -> Iterator[None]:
-    """Set these keys for a while. For an object's attributes, pass its `vars`."""
-    before = {key: table[key] for key in values if key in table}
-    try:
-        table.update(values)
-        yield
-    finally:
-        for key in values.keys() - before.keys():
-            table.pop(key, None)
-        table.update(before)
 
 
 def for_each(names: Names, role: str, objects: Sequence[Any], lines: Callable[[str], list[str]]) -> list[str]:
@@ -83,3 +74,24 @@ def for_each(names: Names, role: str, objects: Sequence[Any], lines: Callable[[s
         return [line for name in written for line in lines(name)]
     each = names.unused(f"each_{role}")
     return [f"for {each} in ({', '.join(written)}):", *(f"    {line}" for line in lines(each))]
+
+
+def wrapping_forward(
+    names: Names, models: Sequence[Any], wrapper: str, body: list[str], change: str
+) -> list[str]:
+    """Code that wraps each model's `forward`. `body` sets `output`, whose tensors then get `change`."""
+    wrapper, mapped = names.unused(wrapper), names.unused("tree_map_only")
+    return [
+        "from torch.utils._pytree import tree_map_only" + f" as {mapped}" * (mapped != "tree_map_only"),
+        f"def {wrapper}(forward):",
+        "    def run(*args, **kwargs):",
+        *(f"        {line}" for line in body),
+        f"        return {mapped}(torch.Tensor, {change}, output)",
+        "    return run",
+        *for_each(
+            names,
+            "model",
+            models,
+            lambda m: [f"{m}.forward = {wrapper}({m}.forward)  # after any deepcopy of it"],
+        ),
+    ]

@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
+from labkit.core.settings import kept
 from labkit.tuning.naming import Names
-from labkit.tuning.remedies.base import Remedy, assigned
+from labkit.tuning.remedies.base import Remedy
 
 
 class Run(NamedTuple):
@@ -34,7 +34,7 @@ def _runs_in(container: nn.Sequential | nn.ModuleList) -> Iterator[Run]:
 
 class Checkpointing(Remedy):
     name = "checkpointing"
-    for_memory = True
+    only_shown = True
 
     @functools.cached_property
     def _run(self) -> Run | None:
@@ -48,26 +48,24 @@ class Checkpointing(Remedy):
         return "" if self._run else "no repeated blocks"
 
     @contextmanager
-    def applied(self) -> Iterator[None]:
+    def undoing(self) -> Iterator[None]:
         assert self._run
         with ExitStack() as undo:
             for block in dict.fromkeys(self._run.blocks):
-                forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
-                undo.enter_context(assigned(vars(block), forward=forward))
+                undo.enter_context(kept(vars(block), "forward"))
             yield
 
     def code(self, names: Names) -> list[str]:
         assert self._run
         container, start, blocks = self._run
         part = "" if len(blocks) == len(container) else f"[{start}:{start + len(blocks)}]"
-        block = names.unused("block")
+        block, partial, checkpoint = map(names.unused, ("block", "partial", "checkpoint"))
         return [
-            "import functools",
-            "import torch.utils.checkpoint",
+            "from functools import partial" + f" as {partial}" * (partial != "partial"),
+            "from torch.utils.checkpoint import checkpoint"
+            + f" as {checkpoint}" * (checkpoint != "checkpoint"),
             f"for {block} in {names.of(container, 'blocks')}{part}:",
-            f"    {block}.forward = functools.partial(",
-            f"        torch.utils.checkpoint.checkpoint, {block}.forward, use_reentrant=False",
-            "    )",
+            f"    {block}.forward = {partial}({checkpoint}, {block}.forward, use_reentrant=False)",
         ]
 
     def hint(self, problem: str) -> str:

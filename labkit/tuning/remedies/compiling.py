@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import torch
 from torch import nn
 
 from labkit.core.devices import about
-from labkit.core.interrupts import interruptible
+from labkit.core.settings import kept
 from labkit.internals import dynamo
 from labkit.tuning.naming import Names
-from labkit.tuning.remedies.base import Remedy, assigned, for_each
+from labkit.tuning.remedies.base import Remedy, for_each, wrapping_forward
 from labkit.tuning.survey import Survey
 
 
@@ -22,14 +20,10 @@ class Compile(Remedy):
     name = "torch.compile"
     claims = frozenset({"compiler"})
     slow_to_start = True
-    mode = ""
-    options: dict[str, Any] = {}  # Inductor's name for what the mode does
 
     def __init__(self, step: Survey) -> None:
         super().__init__(step)
         self.models = [model for model in step.models if not isinstance(model, torch.jit.ScriptModule)]
-        self._versions: dict[tuple[frozenset[str], bool], Compile] = {}
-        self._compiled: dict[int, Callable[..., Any]] = {}
 
     def obstacle(self) -> str:
         if self.step.is_compiled:
@@ -40,33 +34,8 @@ class Compile(Remedy):
             return f"no compiler was found. {device.compiler_cure}".rstrip(".")
         return ""
 
-    def version_for(self, others: frozenset[str], eager_draws: bool) -> Remedy:
-        """Each version is a function of its own, so that together they never reach the recompile limit."""
-        if (others, eager_draws) not in self._versions:
-            version = self._versions[others, eager_draws] = copy.copy(self)
-            version.options = self.options | ({"fallback_random": True} if eager_draws else {})
-            version._compiled = {}
-        return self._versions[others, eager_draws]
-
-    def _compile(self, owner: object, fn: Callable[..., Any]) -> Callable[..., Any]:
-        if id(owner) not in self._compiled:
-            # Dynamo remembers which shapes have changed under a function's name.
-            caller = dynamo.new_caller(fn, f"{type(owner).__name__}_{id(self):x}_{len(self._compiled)}")
-            self._compiled[id(owner)] = torch.compile(interruptible(caller), options=self.options or None)
-        return self._compiled[id(owner)]
-
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        with ExitStack() as undo:
-            for model in self.models:
-                undo.enter_context(assigned(vars(model), forward=self._compile(model, model.forward)))
-            yield
-
-    def wrap(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        return fn if self.models else self._compile(fn, fn)
-
     def decorator(self) -> str:
-        return "" if self.models else f"torch.compile({self.mode})" if self.mode else "torch.compile"
+        return "" if self.models else "torch.compile"
 
     def code(self, names: Names) -> list[str]:
         def is_own(model: nn.Module) -> bool:
@@ -74,21 +43,44 @@ class Compile(Remedy):
 
         def compile_forward(model: str) -> list[str]:
             """`model.compile()` would pass over a class of torch's own, such as Sequential."""
-            arguments = ", ".join(filter(None, [f"{model}.forward", self.mode]))
-            return [f"{model}.forward = torch.compile({arguments})  # after any deepcopy of it"]
+            return [f"{model}.forward = torch.compile({model}.forward)  # after any deepcopy of it"]
 
         own, stock = ([m for m in self.models if is_own(m) == wanted] for wanted in (True, False))
-        lines = for_each(names, "model", own, lambda model: [f"{model}.compile({self.mode})"])
+        lines = for_each(names, "model", own, lambda model: [f"{model}.compile()"])
         return lines + for_each(names, "model", stock, compile_forward)
+
+    @contextmanager
+    def undoing(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            for model in self.models:
+                undo.enter_context(kept(vars(model), "forward", dynamo.COMPILED_CALL))
+            yield
+
+    def why_idle(self, graphs_compiled: int, graphs_replayed: int) -> str:
+        return "" if graphs_compiled else "it captured no graph. `compiled_graph` says why"
 
 
 class CudaGraphs(Compile):
-    """Through the compiler, which finds the parts that can be recorded and copies their inputs."""
+    """Through the compiler, which finds the parts that can be recorded and copies their inputs.
+
+    Each replay writes its outputs over the last one's, so they are cloned for a loop that keeps them.
+    """
 
     name = "CUDA graphs"
-    claims = frozenset({"compiler", "own thread"})  # Inductor keeps its recordings on the main thread
-    mode = 'mode="reduce-overhead"'
-    options = {"triton.cudagraphs": True}
 
     def obstacle(self) -> str:
-        return super().obstacle() if about(self.step.device).replays_graphs else "needs a CUDA device"
+        if not about(self.step.device).replays_graphs:
+            return "needs a CUDA device"
+        return super().obstacle() or ("" if self.models else "no module runs")
+
+    def code(self, names: Names) -> list[str]:
+        def compile_forward(model: str) -> list[str]:
+            return [f'{model}.forward = torch.compile({model}.forward, mode="reduce-overhead")']
+
+        body = ["output = forward(*args, **kwargs)  # which the next replay overwrites"]
+        cloning = wrapping_forward(names, self.models, "with_cloned_outputs", body, "torch.clone")
+        return for_each(names, "model", self.models, compile_forward) + cloning
+
+    def why_idle(self, graphs_compiled: int, graphs_replayed: int) -> str:
+        why = "no CUDA graph was recorded, as when the model reads a CPU tensor or writes to its input"
+        return "" if graphs_replayed else why

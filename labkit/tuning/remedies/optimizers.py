@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
 from labkit.core.devices import CPU, about
 from labkit.tuning.naming import Names
-from labkit.tuning.remedies.base import Remedy, assigned, for_each
+from labkit.tuning.remedies import states
+from labkit.tuning.remedies.base import Remedy, for_each
 
 
 class ForeachOptimizer(Remedy):
@@ -40,13 +42,38 @@ class ForeachOptimizer(Remedy):
             return "already in use"
         return ""
 
+    def _plain_options(self) -> dict[Optimizer, list[dict[str, Any]]]:
+        keys = self.option, self.other
+        return {
+            o: [{key: g[key] for key in keys if key in g} for g in o.param_groups] for o in self.optimizers
+        }
+
+    def _make_plain(self, options: list[dict[str, Any]], groups: list[dict[str, Any]], held: Any) -> None:
+        """By position, since loading a checkpoint replaces the groups."""
+        for group, plain in zip(groups, options, strict=False):
+            group.update(plain)
+
     @contextmanager
-    def applied(self) -> Iterator[None]:
-        with ExitStack() as undo:
-            for optimizer in self.optimizers:
-                for group in optimizer.param_groups:
-                    undo.enter_context(assigned(group, **self._options(optimizer)))
+    def undoing(self) -> Iterator[None]:
+        before = self._plain_options()
+        try:
             yield
+        finally:
+            for optimizer, options in before.items():
+                self._make_plain(options, optimizer.param_groups, optimizer.state.values())
+
+    def plain_checkpoints(self) -> Callable[[ExitStack], None]:
+        before = self._plain_options()
+
+        def make_plain(optimizer: Optimizer, saved: dict[str, Any]) -> None:
+            copies = [state for _, state in states.in_state_dict(optimizer, saved)]
+            self._make_plain(before[optimizer], saved["param_groups"], copies)
+
+        def hook(undo: ExitStack) -> None:
+            for optimizer in before:
+                undo.enter_context(optimizer.register_state_dict_post_hook(make_plain))
+
+        return hook
 
     def code(self, names: Names) -> list[str]:
         group, lines = names.unused("group"), []
@@ -66,26 +93,22 @@ class FusedOptimizer(ForeachOptimizer):
     name = "fused optimizer"
     option, other = "fused", "foreach"
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        optimizers = [o for o in self.optimizers if not o.defaults.get("capturable")]
-
-        def move_counts(device: torch.device | None) -> None:
-            for optimizer in optimizers:
-                for weight, state in optimizer.state.items():
-                    if torch.is_tensor(state.get("step")):
-                        state["step"] = state["step"].to(device or weight.device)
-
-        with super().applied():
-            try:
-                move_counts(None)
-                yield
-            finally:
-                move_counts(CPU)
+    def _make_plain(self, options: list[dict[str, Any]], groups: list[dict[str, Any]], held: Any) -> None:
+        super()._make_plain(options, groups, held)
+        for state in () if any(group.get("capturable") or group["fused"] for group in groups) else held:
+            if torch.is_tensor(state.get("step")):
+                state["step"] = state["step"].to(CPU)
 
     def code(self, names: Names) -> list[str]:
-        def reload(optimizer: str) -> list[str]:
-            return [f"{optimizer}.load_state_dict({optimizer}.state_dict())  # moves its counts to the GPU"]
+        def move_counts(optimizer: str) -> list[str]:
+            weight, state = names.unused("weight"), names.unused("state")
+            return [
+                f"for {weight}, {state} in {optimizer}.state.items():  # if it has stepped already",
+                f'    if "step" in {state}:',
+                f'        {state}["step"] = {state}["step"].to({weight}.device)',
+            ]
 
         moved = self.optimizers if about(self.step.device).is_accelerator else []
-        return super().code(names) + for_each(names, "optimizer", moved, reload)
+        misaligned = [optimizer for optimizer in self.optimizers if not states.is_aligned(optimizer)]
+        lines = super().code(names) + for_each(names, "optimizer", moved, move_counts)
+        return lines + states.aligning_code(names, misaligned)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import nn
 
 from labkit.core.devices import CPU, about
+from labkit.core.settings import assigned, kept
 from labkit.internals.base import replaced
 from labkit.tuning.naming import Names
-from labkit.tuning.remedies.base import Remedy, assigned, for_each
+from labkit.tuning.remedies.base import Remedy, for_each, wrapping_forward
 
 
 class Tf32(Remedy):
@@ -28,14 +26,13 @@ class Tf32(Remedy):
         return "already in use" if device.product_precision() == "tf32" else ""
 
     @contextmanager
-    def applied(self) -> Iterator[None]:
-        """Through the older switch, which sets the newer one too. Inductor refuses to run if they differ."""
+    def undoing(self) -> Iterator[None]:
+        """The code uses the older switch, which sets the newer ones too. Inductor needs them to agree."""
         products = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
         with ExitStack() as undo:
             for backend in products:
                 undo.enter_context(replaced(backend, "fp32_precision", lambda before: before))
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("high")
             yield
 
     def code(self, names: Names) -> list[str]:
@@ -43,7 +40,7 @@ class Tf32(Remedy):
 
 
 class Autocast(Remedy):
-    """Autocast's cache is off, since within one long block it would keep the weights of the first step."""
+    """In training it goes round the models' forward passes alone, since backward must run outside it."""
 
     name = "autocast"
     claims = frozenset({"dtype"})
@@ -60,13 +57,34 @@ class Autocast(Remedy):
             return f"not available on {self.step.device.type}"
         if self.step.trains and self.dtype == torch.float16:
             return "this GPU lacks bfloat16, and training in float16 needs a GradScaler in the step"
-        return ""
+        return (
+            "no module runs, so the forward pass cannot be told apart"
+            if self.step.trains and not self.step.models
+            else ""
+        )
 
-    def applied(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.step.device.type, self.dtype, cache_enabled=False)
+    @property
+    def _context(self) -> str:
+        return f'torch.autocast("{self.step.device.type}", {self.dtype})'
 
     def decorator(self) -> str:
-        return f'torch.autocast("{self.step.device.type}", {self.dtype}, cache_enabled=False)'
+        return "" if self.step.trains else self._context
+
+    def code(self, names: Names) -> list[str]:
+        body = [f"with {self._context}:", "    output = forward(*args, **kwargs)"]
+        widen = f"lambda t: t.float() if t.dtype == {self.dtype} else t"
+        return (
+            wrapping_forward(names, self.step.models, "with_autocast", body, widen)
+            if self.step.trains
+            else []
+        )
+
+    @contextmanager
+    def undoing(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            for model in self.step.models:
+                undo.enter_context(kept(vars(model), "forward"))
+            yield
 
 
 class Int8(Remedy):
@@ -88,21 +106,27 @@ class Int8(Remedy):
         has_it = hasattr(getattr(torch.ao, "quantization", None), "quantize_dynamic")
         return "" if has_it else "this release of torch has no dynamic quantization"
 
-    @functools.cached_property
-    def _twins(self) -> dict[nn.Module, nn.Module]:
-        layers = [layer for layer in self.step.layers() if type(layer) is nn.Linear]
-        with warnings.catch_warnings(action="ignore"):  # that it is deprecated, which the docs say
-            twins = torch.ao.quantization.quantize_dynamic(nn.Sequential(*layers), {nn.Linear})
-        return dict(zip(layers, twins, strict=True))
+    def _children(self) -> list[dict[str, nn.Module]]:
+        return [vars(layer)["_modules"] for layer in self.step.layers()]
 
     @contextmanager
-    def applied(self) -> Iterator[None]:
+    def undoing(self) -> Iterator[None]:
         with ExitStack() as undo:
-            for parent in self.step.layers():
-                children = vars(parent)["_modules"]
-                swapped = {name: self._twins[old] for name, old in children.items() if old in self._twins}
-                undo.enter_context(assigned(children, **swapped))
+            for children in self._children():
+                undo.enter_context(kept(children, *children))
+            for layer in self.step.layers():
+                undo.enter_context(kept(vars(layer), "qconfig"))
             yield
+
+    def plain_checkpoints(self) -> Callable[[ExitStack], None]:
+        before = [(children, dict(children)) for children in self._children()]
+
+        def hook(undo: ExitStack) -> None:
+            for children, originals in before:
+                for name in (name for name in originals if children[name] is not originals[name]):
+                    undo.enter_context(assigned(vars(children[name]), state_dict=originals[name].state_dict))
+
+        return hook
 
     def code(self, names: Names) -> list[str]:
         def quantize(model: str) -> list[str]:

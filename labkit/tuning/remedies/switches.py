@@ -33,9 +33,6 @@ class InferenceMode(Remedy):
             return "the step returns a loss, which may be meant for a backward pass"
         return "already in use" if self.step.in_inference_mode or torch.is_inference_mode_enabled() else ""
 
-    def applied(self) -> AbstractContextManager[Any]:
-        return torch.inference_mode()
-
     def decorator(self) -> str:
         return "torch.inference_mode()"
 
@@ -61,16 +58,19 @@ class Threads(Remedy):
             return f"the step runs on {self.step.device}"
         return "" if self.count else "there is only one core"
 
-    def applied(self) -> AbstractContextManager[Any]:
-        return using_threads(self.count or 1)
+    def undoing(self) -> AbstractContextManager[Any]:
+        return using_threads(torch.get_num_threads())
 
     def code(self, names: Names) -> list[str]:
         return [f"torch.set_num_threads({self.count})"]
 
 
 class CudnnAutotuner(Remedy):
+    """A thread keeps the algorithm that it first chose for a shape, whether that was tuned or not."""
+
     name = "cuDNN autotuner"
-    claims = frozenset({"own thread"})
+    only_shown = True
+    why_not_here = "This belongs at the top of the program, before its first convolution:"
 
     def obstacle(self) -> str:
         if not about(self.step.device).tunes_convolutions:
@@ -79,24 +79,21 @@ class CudnnAutotuner(Remedy):
             return "no convolutions"
         return "already in use" if torch.backends.cudnn.benchmark else ""
 
-    def applied(self) -> AbstractContextManager[Any]:
-        return replaced(torch.backends.cudnn, "benchmark", lambda _: True)
+    def code(self, names: Names) -> list[str]:
+        return ["torch.backends.cudnn.benchmark = True"]
+
+    def undoing(self) -> AbstractContextManager[Any]:
+        return replaced(torch.backends.cudnn, "benchmark", lambda before: before)
 
     @functools.cached_property
-    def _thread(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(1)
+    def _threads(self) -> dict[bool, ThreadPoolExecutor]:
+        return {is_applied: ThreadPoolExecutor(1) for is_applied in (False, True)}
 
-    def hosting(self, work: Callable[[], R]) -> R:
-        """Each thread keeps the algorithm that it first chose for a shape, whether it was tuned or not.
-
-        So the tuned step needs a thread of its own, on which backward runs too.
-        """
+    def hosting(self, work: Callable[[], R], is_applied: bool) -> R:
+        """The tuned and the plain step each get a new thread, on which their backward passes run too."""
 
         def there(grad_mode: bool) -> R:
             with torch.set_grad_enabled(grad_mode), torch.autograd.set_multithreading_enabled(False):
                 return work()
 
-        return self._thread.submit(there, torch.is_grad_enabled()).result()
-
-    def code(self, names: Names) -> list[str]:
-        return ["torch.backends.cudnn.benchmark = True  # before the program's first convolution"]
+        return self._threads[is_applied].submit(there, torch.is_grad_enabled()).result()

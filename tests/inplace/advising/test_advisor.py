@@ -246,8 +246,8 @@ def test_an_edit_that_depends_on_the_batch_size_is_marked():
     marked, sound = advise(positioned, torch.ones(1, 3), torch.ones(3)).edits
     assert "With a batch of 2" in marked.batch_caution and "too small" in str(marked)
     assert not sound.depends_on_batch_size
-    (copied,) = advise(flattened, torch.ones(4, 3)).edits  # with one row, `contiguous` makes no copy
-    assert "With a batch of 1" in copied.batch_caution and "caller's" in copied.batch_caution
+    (refusal,) = advise(flattened, torch.ones(4, 3)).refusals  # with one row, `contiguous` makes no copy
+    assert "caller's" in refusal.reason and "`contiguous`" in refusal.reason
 
 
 def test_without_a_batch_among_the_arguments_the_shapes_decide():

@@ -245,7 +245,8 @@ def test_edits_that_are_unsafe_only_together(tmp_path):
         r = x + y @ y
         return r.contiguous() * 2, r.sum()
     """
-    assert [e.after for e in checked_advice(tmp_path, source).edits] == ["r.contiguous().mul_(2)"]
+    advice = checked_advice(tmp_path, source)
+    assert not advice.edits and [refusal.kind for refusal in advice.refusals] == ["strides", "alias"]
 
 
 def test_autocast_decides_the_dtype(tmp_path):

@@ -143,7 +143,7 @@ PROGRAMS = {
     "under no_grad": (
         "a = w.exp()\nwith torch.no_grad():\n    a *= 2\na.square().sum().backward()",
         "",
-        "w.exp().clone()",
+        None,  # a clone would end the error, and leave the doubling out of the gradient
     ),
     "a wider dtype": (
         "a = w.exp()\na += w.double()\n(a @ w).sum().backward()",
@@ -155,7 +155,7 @@ PROGRAMS = {
     "through .data": (
         "a = w + 1\nb = a.sin()\na.data.mul_(2)\n(a * b).sum().backward()",
         "",
-        "a.clone().sin()",
+        None,
     ),
     "one line": ("a = w.exp(); a[0] = 1\na.square().sum().backward()", "", None),
     "an update by hand": (

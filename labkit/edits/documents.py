@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import difflib
+import copy
 import dis
 import functools
 import io
@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from labkit.core.frames import cell_name, read_source
+from labkit.core.frames import read_source
 
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call)
 
@@ -91,6 +91,12 @@ class Document:
     def compile(self, source: str | ast.Module) -> CodeType:
         return self._build(source)
 
+    def with_code(self, code: CodeType) -> Document:
+        """The same text, for which `code` runs instead. It must hold the same functions."""
+        twin = copy.copy(self)
+        twin.codes = list(nested_code(code))
+        return twin
+
     def _index_of(self, code: CodeType) -> int | None:
         """The place of a running function in `codes`. None if the text has changed since it was defined."""
         place, wanted = (code.co_qualname, code.co_firstlineno), fingerprint(code)
@@ -137,9 +143,3 @@ class Document:
 
 def position(code: CodeType, offset: int) -> tuple[int | None, ...]:
     return next(itertools.islice(code.co_positions(), offset // 2, None))
-
-
-def diff_of(filename: str, old: str, new: str) -> str:
-    name = cell_name(filename) or os.path.basename(filename)
-    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), name, name, n=1, lineterm="")
-    return "".join(line + "\n" for line in lines)

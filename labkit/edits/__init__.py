@@ -1,0 +1,9 @@
+"""One edit, one proof. `blame`, `advise` and `tune` offer text only after it has run and passed this check.
+
+documents    a file or a cell, and the way from running bytecode back to its syntax
+splicing     an `Edit`, the text that some edits make of a document, and their diff
+running      edited functions in place of the user's, and lines as if pasted into the user's function
+conditions   the other mode, layout and dtypes under which an edit must hold too
+proof        what a run computed, tensor by tensor, and how far two runs are apart
+numerical    whether backward's gradient is the derivative of the forward pass
+"""
