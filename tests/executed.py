@@ -1,22 +1,27 @@
-"""A pytest plugin that watches nbval run the notebooks.
+"""A pytest plugin that watches nbval run the notebooks, so that each needs to run only once.
 
-It keeps their outputs for the `executed` fixture, so that the slide tests need no second run, and with
---notebook-memory it holds each notebook to a memory limit.
+The `executed` fixture has their outputs, for the slide tests. For `executed_again`, a lesson is then run
+backwards in the same kernel. With --notebook-memory each notebook is held to a memory limit.
 """
 
 import copy
+import os
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from unittest import mock
 
 import psutil
 import pytest
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionComplete
+from nbformat import from_dict
 
 from labkit.publish.notebook import read_notebook, run_notebook
+from tests.course.running import WITHOUT_COMPILERS, again_and_backwards, uses_a_compiler
 
-RUNS = pytest.StashKey[dict]()
+RUNS, WANTED_AGAIN = pytest.StashKey[dict](), pytest.StashKey[set]()
+READERS = {"executed", "executed_again"}
 
 
 class MemoryWatch(threading.Thread):
@@ -43,7 +48,7 @@ class Run:
     def __init__(self, collector, watch_memory):
         self.notebook = read_notebook(collector.path)
         self.code = [n for n, cell in enumerate(self.notebook.cells) if cell.cell_type == "code"]
-        self.passed, self.seconds, self.messages = 0, 0.0, []
+        self.passed, self.seconds, self.messages, self.again = 0, 0.0, [], None
         self.reader = NotebookClient(self.notebook, record_timing=False)
         self.reader.kc = collector.kernel.kc
         self.memory = MemoryWatch(collector.kernel.km.provisioner.pid) if watch_memory else None
@@ -66,6 +71,20 @@ class Run:
         self.messages.clear()
         self.passed += 1
 
+    def run_again(self):
+        cells = again_and_backwards(self.notebook)
+        reader = NotebookClient(from_dict({"cells": cells, "metadata": {}}), record_timing=False)
+        reader.kc = self.reader.kc
+        for index, cell in enumerate(reader.nb.cells):
+
+            def keep(message, cell=cell, index=index):
+                with suppress(CellExecutionComplete):
+                    reader.process_message(message, cell, index)
+
+            reader.clear_before_next_output = False
+            reader.kc.execute_interactive(cell.source, output_hook=keep, timeout=600, stop_on_error=False)
+        self.again = reader.nb.cells
+
     @property
     def complete(self):
         return self.passed == len(self.code)
@@ -85,14 +104,27 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The notebooks come first, and then in the same process whatever reads their outputs."""
-    readers = {item for item in items if "executed" in getattr(item, "fixturenames", ())}
-    together = readers | {item for item in items if item.path.suffix == ".ipynb"}
-    for item in together:
-        item.add_marker(pytest.mark.xdist_group("notebooks"))
+def pytest_collection_modifyitems(config, items):
+    """Each notebook comes first, and then in the same process whatever reads its outputs."""
+    readers = {
+        item: item.callspec.params["path"] for item in items if READERS & {*getattr(item, "fixturenames", ())}
+    }
+    config.stash[WANTED_AGAIN] = {
+        path.name for item, path in readers.items() if "executed_again" in item.fixturenames
+    }
+    together = readers | {item: item.path for item in items if item.path.suffix == ".ipynb"}
+    for item, path in together.items():
+        item.add_marker(pytest.mark.xdist_group(path.stem))
     # Slow tests go before quick ones, so that two processes finish at about the same time.
     items.sort(key=lambda item: (item not in together, item in readers, not item.get_closest_marker("slow")))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    """A lesson that asks for no compiler gets none, which shows that it needs none."""
+    is_plain = item.path.name[0].isdigit() and item.cell_num == 0 and not uses_a_compiler(item.path)
+    with mock.patch.dict(os.environ, WITHOUT_COMPILERS) if is_plain else nullcontext():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -112,6 +144,8 @@ def pytest_runtest_call(item):
         if last and run.memory:
             run.memory.stopped.set()
     run.keep_outputs(item.cell_num)
+    if last and run.complete and item.path.name in item.config.stash[WANTED_AGAIN]:
+        run.run_again()
     if last and run.memory and run.memory.total_peak > limit * 1e9:
         pytest.fail(f"{item.path.name} needed {run.memory.total_peak / 1e9:.2f} GB, over {limit} GB")
     return result
@@ -140,5 +174,20 @@ def executed(pytestconfig):
             run_notebook(notebook, path.name)
             fresh[path] = notebook
         return fresh[path]
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def executed_again(pytestconfig):
+    """Gives a lesson's cells with their outputs, from its first run and then from `again_and_backwards`."""
+
+    def get(path):
+        if (run := pytestconfig.stash[RUNS].get(path.name)) and run.again:
+            return [*run.notebook.cells, *run.again]
+        notebook = read_notebook(path)
+        notebook.cells += again_and_backwards(notebook)
+        run_notebook(notebook, path.name)
+        return notebook.cells
 
     return get

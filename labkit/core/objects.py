@@ -70,6 +70,7 @@ Nature = Literal[
     "open",
     "an iterator",
     "a file",
+    "a guarded file",
     "a library object",
     "too large to look into",
     "another thread may change it",

@@ -110,7 +110,7 @@ def repeating(call: Call, *others: Call) -> Iterator[Repeats]:
                 f"An argument of {call.name} is an iterator ({type(used_up[0]).__name__}), which the "
                 "first of several runs would use up. Pass a list, or one batch."
             )
-    with preserved_state(), restoring({"": call.fn, **call.shared()}) as snapshot:
+    with preserved_state(), restoring(call.fn, **call.shared()) as snapshot:
         for each in others:
             snapshot.add(each.shared())
         repeats = Repeats(call, snapshot)

@@ -298,7 +298,7 @@ class Snapshot:
         if issubclass(type(item.obj), np.memmap) and item.obj.nbytes <= MOST_MAPPED_BYTES:
             return item._replace(nature="open")
         if item.nature in ("a file", "a library object") and self._files and self._files.cover(item.obj):
-            return item._replace(nature="ignored")
+            return item._replace(nature="a guarded file")
         return item
 
     def _capture(self, found: list[Found]) -> None:
@@ -375,7 +375,7 @@ class Snapshot:
         lost = [
             f"`{item.path or type(item.obj).__name__}` ({item.nature})"
             for item in self.found
-            if item.nature not in ("open", "ignored")
+            if item.nature not in ("open", "a guarded file")
         ]
         with plainly():
             rewritten = [item for item, whole, node in self._histories if whole.grad_fn is not node]
@@ -390,9 +390,12 @@ class Snapshot:
                 f"Not put back between runs or afterwards: {', '.join(lost[:_NAMED])}{more}. "
                 "Whatever the call does to these, it did in every run."
             )
-        if spared := [f"`{os.path.basename(path)}`" for path in self._files.spared] if self._files else []:
+        spared = [f"`{item.path}` (a file)" for item in self.found if item.nature == "a guarded file"]
+        if spared := spared + [
+            f"`{os.path.basename(path)}`" for path in (self._files.spared if self._files else ())
+        ]:
             notes.append(
-                f"The call changes {listed(spared[:_NAMED])}. It was given a copy, and yours is as it was."
+                f"What the call wrote to {listed(spared[:_NAMED])} went to a copy, which was dropped."
             )
         changed = {id(item.obj) for item in self.changed.values() if item}
         optimizers = reach.instances(torch.optim.Optimizer, self.found)
@@ -423,10 +426,10 @@ def _require_room(nbytes: int) -> None:
 
 
 @contextmanager
-def restoring(roots: Mapping[str, Any]) -> Iterator[Snapshot]:
-    """Afterwards everything that `roots` can reach is as it was, and so is every file that existed."""
+def restoring(root: Any, /, **named: Any) -> Iterator[Snapshot]:
+    """Afterwards everything that these can reach is as it was, and so is every file that existed."""
     with FileGuard() as files:
-        snapshot = Snapshot(roots, files)
+        snapshot = Snapshot({"": root, **named}, files)
         try:
             yield snapshot
         finally:

@@ -242,11 +242,11 @@ class DiagnosedRun(Result):
             self.summary,
         ]
         for number, finding in enumerate(self.findings[:3], 1):
-            text += ["", f"{number}. {finding.location}"]
+            text += ["", *_wrapped(f"{number}. {finding.location}")]
             text += _wrapped(f"{finding.kind.capitalize()}: {finding.stake}. {finding.evidence}", "   ")
             text += _wrapped(f"Fix: {finding.fix} (Lesson {finding.lesson})", "   ")
         text += ["", "More in .findings:"] * (len(self.findings) > 3)
-        text += [f"   {finding.kind} at {finding.location}" for finding in self.findings[3:]]
+        text += [line for f in self.findings[3:] for line in _wrapped(f"{f.kind} at {f.location}", "   ")]
         text += ["", *_wrapped(f"Run: {stages}"), *_wrapped(f"Phases: {phases}")]
         return "\n".join(
             [
@@ -265,7 +265,7 @@ class DiagnosedRun(Result):
                 ""
                 f"{percent(line.seconds):>14}{percent(line.backward_seconds):>10}{percent(line.outside_seconds):>9}"
             )
-            rows.append(f"{times}  {line.location}")
+            rows += _row(f"{times}  ", line.location)
         rows += ["Modules:   own  with inner modules"] * bool(self.costliest_modules)
         for m in self.costliest_modules[:4]:
             count = f" ×{m.count}" * (m.count > 1)
@@ -282,10 +282,21 @@ class DiagnosedRun(Result):
         rows = _wrapped(
             kinds and f"Memory at the peak: {format_bytes(memory.peak_bytes)} on {memory.device}: {kinds}"
         )
-        rows += [f"{format_bytes(h.nbytes):>14}  {h.kind}, {h.origin}" for h in memory.largest]
-        return rows + [
-            f"    grows  {g.variable} by {g.rate}, {g.location or 'in a library'}" for g in memory.growth
-        ]
+        for held in memory.largest:
+            rows += _row(f"{format_bytes(held.nbytes):>14}  ", f"{held.kind}, {held.origin}")
+        for growth in memory.growth:
+            rows += _row(
+                "    grows  ", f"{growth.variable} by {growth.rate}, {growth.location or 'in a library'}"
+            )
+        return rows
+
+
+def _row(figures: str, rest: object) -> list[str]:
+    """A line of source is wrapped and never cut, since a saved result holds all of it."""
+    indent = " " * (len(figures) + 2)
+    return textwrap.wrap(
+        str(rest), _WIDTH, initial_indent=figures, subsequent_indent=indent, break_on_hyphens=False
+    )
 
 
 def _wrapped(text: str, indent: str = "") -> list[str]:

@@ -13,17 +13,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from labkit.core.call import Call
-from labkit.core.devices import about, free_memory
+from labkit.core.devices import about
 from labkit.core.trees import dtype_name, map_tensors, tensors_in
 from labkit.internals.autograd import module_call_code
 from labkit.internals.tensors import has_plain_memory
 
 
 class Condition(NamedTuple):
-    """`setting` may change the modules for good, so put their state back afterwards."""
-
     words: str  # as in "in eval mode"
     call: Call
     setting: Callable[[], AbstractContextManager[Any]] = nullcontext
@@ -81,10 +80,24 @@ def _converted(dtype: torch.dtype, t: Tensor) -> Tensor:
     return t.to(dtype) if t.is_floating_point() else t
 
 
-def _convert_in_place(dtype: torch.dtype, held: list[Tensor]) -> AbstractContextManager[None]:
-    for t in held:
-        t.data = t.data.to(dtype)
-    return nullcontext()
+class _Converting(TorchFunctionMode):
+    """Hands each operator converted copies of the `held` tensors, so the model is never copied as a whole."""
+
+    def __init__(self, dtype: torch.dtype, held: list[Tensor]) -> None:
+        super().__init__()
+        self._dtype, self._held = dtype, {id(t): t for t in held}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = map_tensors(
+            lambda t: t.to(self._dtype) if id(t) in self._held else t, (args, kwargs or {})
+        )
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def _with_model_in(dtype: torch.dtype, held: list[Tensor]) -> Iterator[None]:
+    with torch.no_grad(), _Converting(dtype, held):  # autograd would keep every copy
+        yield
 
 
 def in_other_dtypes(call: Call, held: list[Tensor]) -> Iterator[list[Condition]]:
@@ -98,9 +111,8 @@ def in_other_dtypes(call: Call, held: list[Tensor]) -> Iterator[list[Condition]]
             continue
 
         name, converted = dtype_name(dtype), _with_inputs(call, partial(_converted, dtype))
-        fits = 3 * dtype.itemsize * sum(t.numel() for t in held) < free_memory(tensors[0].device)
         yield [
             *[Condition(f"with inputs in {name}", converted)] * bool(given),
-            *[Condition(f"with the model in {name}", converted, partial(_convert_in_place, dtype, held))]
-            * bool(held and fits),
+            *[Condition(f"with the model in {name}", converted, partial(_with_model_in, dtype, held))]
+            * bool(held),
         ]

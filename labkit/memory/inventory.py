@@ -40,20 +40,19 @@ class Inventory(NamedTuple):
 
     def on_release(self, released: Callable[[Address], object], watching: ExitStack) -> None:
         """Until `watching` is closed, call `released` when one of the blocks is freed."""
+        addresses: weakref.WeakKeyDictionary[Any, Address] = weakref.WeakKeyDictionary()
         for address, known in self.blocks.items():
             if (storage := known.storage()) is not None:
+                addresses[storage] = address
                 watching.callback(weakref.finalize(storage, released, address).detach)
 
         def wrap(resize: Any) -> Any:
-            def resize_(
-                storage: torch.UntypedStorage, size: int
-            ) -> Any:  # how sharded training frees weights
-                address = storage.device, storage.data_ptr()
-                try:
-                    return resize(storage, size)
-                finally:
-                    if address in self.blocks and storage.data_ptr() != address[1]:
-                        released(address)
+            def resize_(storage: torch.UntypedStorage, size: int) -> Any:
+                """This is how sharded training frees weights. Any new size gets a new block."""
+                resized = resize(storage, size)
+                if (address := addresses.pop(storage, None)) is not None:
+                    released(address)
+                return resized
 
             return resize_
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from labkit.core.agreement import Agreement, Tolerance, agreement, frozen, summary
 from labkit.core.call import Call
-from labkit.core.devices import about
+from labkit.core.devices import about, accelerators_of
 from labkit.core.trees import tensors_in
 from labkit.core.values import clone_tree, grad_of, identical
 from labkit.internals.tensors import plainly
@@ -119,11 +119,12 @@ class Check:
         state = clone_tree(self._state(call)) if result is None else self._state(None)
         return {RESULTS: {"the result": frozen(result)}} | state
 
-    def add(self, name: str, outcome: Outcome, devices: list[torch.device]) -> None:
+    def add(self, name: str, outcome: Outcome, tensors: list[Tensor]) -> None:
+        """`tensors` are the call's arguments and results, which tell where it ran."""
         if self.reference is None:
             self.reference, self._expected = name, outcome
         found, compared = self._compare(name, outcome, self._expected, self.allowed)
-        if found.problem and name not in self.lossy and self._rounds_to_tf32(name, devices):
+        if found.problem and name not in self.lossy and self._rounds_to_tf32(name, tensors):
             self._tolerances[name] = replace(self.allowed, tf32=True)
             found, compared = self._compare(name, outcome, self._expected, self._tolerances[name])
         if found.problem:
@@ -155,10 +156,11 @@ class Check:
         if name in self.errors:
             self.errors[name] = max(self.errors[name], found.error)
 
-    def _rounds_to_tf32(self, name: str, devices: list[torch.device]) -> bool:
+    def _rounds_to_tf32(self, name: str, tensors: list[Tensor]) -> bool:
         def operators() -> list[str]:
             return [op for variant in {name, self.reference or name} for op in self.operators_of(variant)]
 
+        devices = accelerators_of([*tensors, *self._tensors.values()])
         return any(about(device).rounds_to_tf32(operators) for device in devices)
 
     def _compare(

@@ -76,9 +76,7 @@ class Race:
     def __enter__(self) -> Race:
         with ExitStack() as undo:
             if self.restoring:
-                self.snapshot = undo.enter_context(
-                    restoring({"": (self._make_inputs, *self.variants.values())})
-                )
+                self.snapshot = undo.enter_context(restoring((self._make_inputs, *self.variants.values())))
             self._prepare(undo)
             self._undo = undo.pop_all()
         return self
@@ -150,7 +148,7 @@ class Race:
             if not check:
                 return
             shared = buffers.after(name, call, result, check.template)
-            check.add(name, check.outcome_of(call, result), self.devices)
+            check.add(name, check.outcome_of(call, result), tensors_in((call.arguments, result)))
         if check.reference not in (None, name) and (shared or buffers.arguments):
             expected, outcome = (
                 self._call_on_other_contents(each, check, shared, buffers.arguments)
@@ -164,7 +162,7 @@ class Race:
         """This call is labkit's own, so it is taken back."""
         with preserved_rng():
             call = self._from_the_start(name)
-            with restoring({"": (call.job, shared)}), _naming(name):
+            with restoring((call.job, shared)), _naming(name):
                 given = tensors_in(call.arguments)
                 fill_with_other_values([*shared, *(given[position] for position in arguments)])
                 return check.outcome_of(call, call.run())

@@ -50,6 +50,8 @@ def test_each_run_sees_the_same_workload(look):
         look is REPEATING["tune"]
     ):  # it takes a few steps in a row, some of them in bfloat16 or without dropout
         assert seen.notes.count(seen.notes[1]) > 10 and len(set(seen.notes)) < len(seen.notes) / 3
+    elif look is REPEATING["advise"]:  # it also tries the edits in the other mode
+        assert seen.notes.count(seen.notes[0]) > 5 and len(set(seen.notes)) <= 2
     else:
         assert len(seen.notes) > 1 and len(set(seen.notes)) == 1
 

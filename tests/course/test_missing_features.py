@@ -15,7 +15,7 @@ ASKS_FOR = {
     "torch.compile": r"(?<![\w.])compiled\(|available\(\s*machine\.compile",
     "TorchScript": r"available\(\s*machine\.torchscript",
 }
-# test_any_order.py runs the other lessons with both switched off.
+# The other lessons have both switched off under nbval: see tests/executed.py.
 LESSONS = [path for path in course_notebooks() if path.name[0].isdigit() and uses_a_compiler(path)]
 ABOUT_BOTH = [path for path in LESSONS if path.name.startswith(("08", "09"))]
 CASES = [(path, list(SWITCH_OFF)) for path in LESSONS]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from labkit import compare, sweep
-from labkit.timing import interrupts
+from labkit.core import interrupts
 from labkit.timing.statistics import FEWEST_SEQUENTIAL_ROUNDS, median_interval
 
 

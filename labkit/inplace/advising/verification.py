@@ -77,16 +77,12 @@ class Rehearsal:
             call = self.repeats.fresh(condition.call)
             with condition.setting():
                 result = call.run()
-                stored = [
-                    t for module in self.modules for t in vars(module).values() if isinstance(t, Tensor)
-                ]
-                values = values_of("the result", result, is_whole=True) | state_of(
-                    self.repeats.snapshot.found
-                )
-                for name, value in call.named_arguments().items():
-                    values |= values_of(f"the argument {name}", value, is_whole=True)
-                outputs = differentiable([arrays_in(result), stored])
-                return values | self._gradients(outputs, tensors_in(arrays_in(call.arguments)))
+            stored = [t for module in self.modules for t in vars(module).values() if isinstance(t, Tensor)]
+            values = values_of("the result", result, is_whole=True) | state_of(self.repeats.snapshot.found)
+            for name, value in call.named_arguments().items():
+                values |= values_of(f"the argument {name}", value, is_whole=True)
+            outputs = differentiable([arrays_in(result), stored])
+            return values | self._gradients(outputs, tensors_in(arrays_in(call.arguments)))
 
     def peak_bytes(self, versions: Mapping[Document, Document]) -> int:
         with swapped(versions), eagerly(self.training):

@@ -78,7 +78,7 @@ def _investigate(call: Call) -> Blame:
 
 def _run_again(again: SecondRun, call: Call, notes: list[str]) -> list[Case]:
     try:
-        with preserved_state(), restoring({"": call.job}) as snapshot:
+        with preserved_state(), restoring(call.job) as snapshot:
             notes += snapshot.notes()
             again.run(call.run)
     except Exception as error:  # the first run's findings stand, whatever a second run makes of the step

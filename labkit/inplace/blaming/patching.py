@@ -100,7 +100,7 @@ def _search(call: Call, cases: list[Case], load: Load) -> Patched:
         [case.finding for case in cases],
         any(c.clues and c.clues.route == "compiled" for c in cases),
     )
-    with preserved_state(), restoring({"": call.fn, **call.named_arguments()}) as snapshot:
+    with preserved_state(), restoring(call.fn, **call.named_arguments()) as snapshot:
         if used_up := next((item.path for item in snapshot.found if item.nature == "an iterator"), None):
             why = f"checking one would take more items from `{used_up}`. Pass the batch as an argument"
             return Patched(findings, note=f"No patch is offered, because {why}.")

@@ -55,7 +55,7 @@ class Prover:
     def __init__(self, call: Call, snapshot: Snapshot, stays_compiled: bool) -> None:
         self._call, self._snapshot, self._stays_compiled = call, snapshot, stays_compiled
         self.runs = 0
-        self._version = Version()
+        self._running = Version()
         self._with_gradients = True
         self._expected: list[tuple[Condition, Values, set[str]]] = []
         self._frees_graph: list[bool] = []  # for each backward pass
@@ -63,17 +63,17 @@ class Prover:
     @contextmanager
     def running(self, version: Version) -> Iterator[None]:
         with swapped(version.documents):
-            self._version = version
+            self._running = version
             try:
                 yield
             finally:
-                self._version = Version()
+                self._running = Version()
 
     @contextmanager
     def _one_run(self, eagerly: bool = True) -> Iterator[None]:
         self.runs += 1
         self._snapshot.restore()
-        for rebuild in self._version.rebuilds:
+        for rebuild in self._running.rebuilds:
             rebuild(instances(nn.Module, self._snapshot.found))
         stance = torch.compiler.set_stance("force_eager") if eagerly else nullcontext()
         with stance, preserved_state(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
