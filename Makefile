@@ -19,7 +19,7 @@ CREATE := $(MICROMAMBA) create --yes --override-channels --channel conda-forge -
 # The recipe's environment comes first on PATH, as it would once activated.
 INSIDE = env PATH="$(CURDIR)/.envs/$@/bin:$$PATH"
 
-.PHONY: lab test lint gpu free-threaded binder colab next-torch
+.PHONY: lab test lint gpu free-threaded binder colab next-torch FORCE
 
 lab: .venv/.lab
 	.venv/bin/python -m labkit lab $(LAB_ARGS)
@@ -35,10 +35,10 @@ lint: .venv/.dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-.venv/bin/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
-	    { echo "labkit needs Python 3.11 or later. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
-	$(PYTHON) -m venv .venv
+.venv/bin/python: FORCE
+	@$(PYTHON) .ci/environment.py $(if $(filter-out file,$(origin PYTHON)),--chosen)
+
+FORCE:
 
 .venv/.lab: pyproject.toml constraints.txt | .venv/bin/python
 	.venv/bin/python -m pip install -c constraints.txt -e ".[lab]"

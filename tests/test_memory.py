@@ -8,6 +8,7 @@ from torch import nn
 
 from labkit import footprint
 from labkit.core.results import TooLarge
+from labkit.machine.processes import run_python
 from labkit.memory import recording
 from labkit.views import html
 
@@ -165,3 +166,52 @@ def test_past_a_limit_the_call_finishes_and_is_then_refused(monkeypatch, limit):
 
 def test_a_lazy_module():
     assert footprint(nn.LazyLinear(4), torch.ones(4)).at_high_water["weights"] == 80
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_sparse_and_quantized_tensors_count():
+    eye, x = torch.eye(1000), torch.ones(1000, 1)
+    assert footprint(torch.mm, eye.to_sparse(), x).start_bytes == 1000 * (2 * 8 + 4) + 4000
+    assert footprint(torch.mm, eye.to_sparse_csr(), x).start_bytes >= 1000 * (8 + 8 + 4) + 4000
+    small = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(1000, 1000, bias=False)))
+    assert footprint(small, x.T).at_high_water["weights"] == 1000 * 1000
+
+
+def test_a_list_that_is_too_long_is_named():
+    examples = [torch.zeros(1) for _ in range(10_001)]
+    assert "leaves out the tensors in `examples`" in str(footprint(lambda: examples[0] * 2))
+
+
+def test_tensors_without_memory_are_refused():
+    def build_and_run():
+        with torch.device("meta"):
+            nn.Linear(2, 2)(torch.ones(2)).sum().backward()
+
+    with torch._subclasses.FakeTensorMode():
+        fake = nn.Linear(2, 2)
+    for call in (nn.Linear(2, 2, device="meta"), fake, lambda _: build_and_run()):
+        with pytest.raises(ValueError, match="meta device or is a fake"):
+            footprint(call, torch.ones(2))
+
+
+def test_freeing_by_resize_and_overlapping_views_of_an_array():
+    weights = torch.ones(1000)
+    assert footprint(lambda: (weights.untyped_storage().resize_(0), torch.ones(500))).high_water_bytes == 4000
+    array = torch.ones(100).numpy()
+    windows = [torch.from_numpy(array[start : start + 60]) for start in (0, 20, 40)]
+    assert footprint(len, windows).start_bytes == 400
+
+
+def test_the_sharded_tensors_of_fsdp2_have_their_kinds(tmp_path):
+    code = """
+import sys, torch, labkit
+from torch.distributed.fsdp import fully_shard
+torch.distributed.init_process_group("gloo", init_method="file://" + sys.argv[1], rank=0, world_size=1)
+mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (1,))
+model = fully_shard(torch.nn.Linear(500, 500, bias=False), mesh=mesh)
+optimizer = torch.optim.Adam(model.parameters())
+model(torch.ones(500)).sum().backward(), optimizer.step()
+kinds = labkit.footprint(lambda: (model, optimizer)).at_high_water
+print(*(kinds[kind] // 10**6 for kind in ("weights", "gradients", "optimizer state", "inputs and others")))
+"""
+    assert run_python(code, args=[str(tmp_path / "store")]).split()[-4:] == ["1", "1", "2", "0"]

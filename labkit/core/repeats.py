@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,8 @@ from labkit.core.reach import instances
 from labkit.core.results import TooLarge
 from labkit.core.settings import preserved_state
 from labkit.core.snapshot import Snapshot, restoring
-from labkit.internals import autograd
+from labkit.core.trees import tensors_in
+from labkit.internals import autograd, dynamo, nodes
 from labkit.internals.dispatch import OperatorCounter, TooManyOperators
 from labkit.internals.dynamo import starts_compiling
 
@@ -43,7 +45,21 @@ def discovering(
         if not snapshot.has(running):
             snapshot.add({type(running).__name__: running})
 
-    return run_traced(on_call, job)
+    with autograd.instead_of_backward(functools.partial(_spare_older_graphs, snapshot.histories())):
+        return run_traced(on_call, job)
+
+
+def _spare_older_graphs(histories: dict[Any, str], request: autograd.BackwardRequest) -> Any:
+    """Backward frees what the graph has saved, and that cannot be put back."""
+    if histories and not request.keeps_graph and not dynamo.is_being_traced():
+        behind = nodes.nodes_behind(nodes.roots_of(tensors_in(request.outputs)))
+        for older in (node for node in behind if node in histories):
+            if any(map(nodes.saved_by, nodes.nodes_behind([older]))):
+                raise ValueError(
+                    f"The call runs backward through the graph of `{histories[older]}`, which is older than "
+                    "the call. The first of several runs would free it. Move that forward pass into the call."
+                )
+    return request.run()
 
 
 class Repeats:

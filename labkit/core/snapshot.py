@@ -287,6 +287,9 @@ class Snapshot:
     def has(self, obj: Any) -> bool:
         return self._walk.has_seen(obj)
 
+    def is_another_threads(self, obj: Any) -> bool:
+        return threads.key_of(obj) in self._theirs.objects
+
     def add(self, roots: Mapping[str, Any]) -> None:
         """Also capture what these reach. An object that is known already keeps its earlier state."""
         with plainly():
@@ -320,6 +323,10 @@ class Snapshot:
             self._histories += [(item, whole, whole.grad_fn) for item, whole in wholes]
         self._restorers.update(kept)
         self.found += found
+
+    def histories(self) -> dict[Any, str]:
+        """The backward node of each tensor that had one, with the tensor's name."""
+        return {node: item.path for item, _, node in self._histories if node is not None}
 
     def _new_span(self, t: Tensor) -> tuple[int, int] | None:
         if not has_plain_memory(t) or not t.numel():

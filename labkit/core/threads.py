@@ -34,6 +34,7 @@ _CHANGES_A_COLLECTION = re.compile(
 _CHANGES_AN_ARRAY = re.compile(r"[a-z]\w*[a-z]_|fill|put|copyto|sort|shuffle|out")
 _CHANGES_A_MODULE = frozenset({"backward", "load_state_dict", "zero_grad"})
 _ALWAYS_FOLLOWED = frozenset({"forward", "args", "keywords", "_modules", "_parameters", "_buffers"})
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__setstate__")  # they change only new objects
 _WAITING_FOR_A_THREAD = ("Thread.join", "Future.result")
 
 
@@ -48,6 +49,7 @@ class Changes:
     objects: dict[int, Any] = field(default_factory=dict)  # by `key_of`
     owners: set[int] = field(default_factory=set)  # the objects and namespaces that it can reach
     assigned: set[str] = field(default_factory=set)  # the attributes and variables that it assigns to
+    codes: set[CodeType] = field(default_factory=set)  # the functions that it may run
 
     def includes(self, item: Found) -> bool:
         if type(item.obj) is Global:
@@ -97,7 +99,7 @@ class _ByName(Walk):
         name = "" if parent is None or step.startswith("[") or "." not in step else step.rpartition(".")[2]
         if parent is not None and parent.step in ("._modules", "._parameters", "._buffers"):
             name = step.strip("[']").lstrip("0123456789")
-        if not name or name.startswith("__") or name in self._names:
+        if not name or name in self._names or (name.startswith("__") and name not in _CONSTRUCTORS):
             super()._meet(obj, step, parent, found)
 
 
@@ -130,7 +132,7 @@ def changes_by(roots: Mapping[str, Any], running: Iterable[CodeType] = ()) -> Ch
         found = _ByName(names).from_roots(roots)
         functions = instances(FunctionType, found)
         codes |= {fn.__code__ for fn in functions if not is_library(fn.__code__.co_filename)}
-    changes = Changes(assigned=assigned)
+    changes = Changes(assigned=assigned, codes=codes)
     for item in found:
         changes.owners.add(id(item.obj.namespace if type(item.obj) is Global else item.obj))
         if item.nature in ("open", "too large to look into") and _may_change(

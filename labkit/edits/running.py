@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from labkit.core import threads
 from labkit.core.frames import variables_of
 from labkit.core.interrupts import run_interruptibly
 from labkit.core.settings import assigned
@@ -20,6 +21,10 @@ from labkit.edits.documents import Document
 
 def _functions_of(filenames: Collection[str]) -> list[FunctionType]:
     return [f for f in gc.get_objects() if type(f) is FunctionType and f.__code__.co_filename in filenames]
+
+
+def _differs(old: Document, new: Document, index: int) -> bool:
+    return old.text != new.text and old.codes[index].co_code != new.codes[index].co_code
 
 
 @contextmanager
@@ -35,6 +40,17 @@ def swapped(versions: Mapping[Document, Document]) -> Iterator[None]:
         new.filename: (len(new.text), None, new.text.splitlines(keepends=True), new.filename)
         for new in versions.values()
     }
+    for code in threads.changes_by_other_threads(lambda obj: False).codes:
+        document = documents.get(code.co_filename)
+        if (
+            document
+            and (index := document.index_of(code)) is not None
+            and _differs(document, versions[document], index)
+        ):
+            raise threads.SharedWithAThread(
+                f"Another thread may be running {code.co_qualname}, and would run the edit before it has "
+                "been checked. Stop that thread first."
+            )
     changed: dict[FunctionType, CodeType] = {}
     with ExitStack() as undo:
         undo.enter_context(assigned(linecache.cache, **lines))

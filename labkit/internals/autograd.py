@@ -191,7 +191,7 @@ class BackwardRequest(NamedTuple):
     outputs: Any
     inputs: tuple[Tensor, ...]
     accumulates: bool  # into `.grad`, as `backward` does
-    frees_graph: bool
+    keeps_graph: bool
     run: Callable[..., Any]  # takes `retain_graph=True`, to keep the graph whatever was asked
 
 
@@ -209,9 +209,7 @@ def instead_of_backward(handle: Callable[[BackwardRequest], Any]) -> AbstractCon
             if threading.current_thread() in others:
                 return run()
             accumulates = options.get("accumulate_grad", True)
-            return handle(
-                BackwardRequest(outputs, tuple(inputs), accumulates, accumulates and not retain, run)
-            )
+            return handle(BackwardRequest(outputs, tuple(inputs), accumulates, retain, run))
 
         hide_from_dynamo(run_backward.__code__, with_callees=False)
         return run_backward

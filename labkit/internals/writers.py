@@ -1,7 +1,7 @@
 """Functions that write a file from C++ or Rust, where Python's `open` never sees it.
 
-Nothing is imported here. Each entry is an attribute of a module, the position and keyword of the argument
-that holds the path, and whether the file's old content is still needed.
+Nothing is imported here. Each entry is an attribute of a module, with the position and keyword of the
+argument that holds the path.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ class Writer(NamedTuple):
     attribute: str
     position: int
     keyword: str
-    keeps_content: bool = False
     has_a_mode: bool = False  # after the path. With "r", its default, it only reads
 
 
@@ -25,7 +24,7 @@ NATIVE_WRITERS = {
     ],
     "safetensors": [Writer("serialize_file", 1, "filename")],
     "tokenizers": [Writer("Tokenizer.save", 1, "path")],
-    "h5py": [Writer("File.__init__", 1, "name", keeps_content=True, has_a_mode=True)],
+    "h5py": [Writer("File.__init__", 1, "name", has_a_mode=True)],
     "cv2": [Writer("imwrite", 0, "filename")],
-    "sqlite3": [Writer("connect", 0, "database", keeps_content=True)],
+    "sqlite3": [Writer("connect", 0, "database")],
 }

@@ -162,7 +162,8 @@ class Race:
         """This call is labkit's own, so it is taken back."""
         with preserved_rng():
             call = self._from_the_start(name)
-            with restoring((call.job, shared)), _naming(name):
+            with restoring((call.job, shared)) as snapshot, _naming(name):
+                shared = [array for array in shared if not snapshot.is_another_threads(array)]
                 given = tensors_in(call.arguments)
                 fill_with_other_values([*shared, *(given[position] for position in arguments)])
                 return check.outcome_of(call, call.run())

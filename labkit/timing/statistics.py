@@ -89,7 +89,22 @@ def median_interval(
     return median, float(ordered[outside]), float(ordered[-1 - outside])
 
 
+def _pauses(samples: np.ndarray) -> int:
+    return int((samples > 3 * np.median(samples)).sum())
+
+
 def paired_speedup(baseline: Sequence[float], variant: Sequence[float], sequential: bool = False) -> Speedup:
-    """Divide within each round that both ran in, so that whatever slowed that whole round cancels."""
+    """Divide within each round that both ran in, so that whatever slowed that whole round cancels.
+
+    A median hides a cost that comes on few calls, such as a flush in every tenth. The machine's own pauses
+    fall on both sides alike. If one side has nearly all of them, and the ratio of the sums tells another
+    story than the median, the interval reaches to that ratio.
+    """
     rounds = min(len(baseline), len(variant))
-    return Speedup(*median_interval(np.divide(baseline[:rounds], variant[:rounds]), sequential))
+    ours, theirs = np.asarray(variant[:rounds]), np.asarray(baseline[:rounds])
+    estimate, low, high = median_interval(theirs / ours, sequential)
+    fewer, more = sorted(map(_pauses, (ours, theirs)))
+    in_all = float(theirs.sum() / ours.sum())
+    if more >= 10 * max(fewer, 1) and (low > 1 >= in_all or high < 1 <= in_all or low <= 1 <= high):
+        low, high = min(low, in_all), max(high, in_all)
+    return Speedup(estimate, low, high)

@@ -240,3 +240,13 @@ def test_autocast_forgets_its_casts_of_changed_weights():
     with torch.autocast("cpu"):
         REPEATING["xray"](lambda: (layer.weight.data.add_(1), layer(x)))
         assert torch.equal(layer(x), expected)
+
+
+@each
+def test_a_graph_from_before_the_call_is_not_freed(look):
+    weight = torch.ones(2, requires_grad=True)
+    features = weight.exp()
+    with pytest.raises((ValueError, RuntimeError), match="graph of `features`"):
+        look(lambda: features.sum().backward())
+    features.sum().backward()
+    assert torch.equal(weight.grad, features)

@@ -14,6 +14,7 @@ from labkit.core.devices import Cuda, Device, Mps, out_of_memory
 from labkit.internals import profiler
 from labkit.internals.base import Unavailable
 from labkit.machine import features
+from labkit.machine.processes import run_python
 from labkit.reproduce.rows import Row
 from labkit.timing import checking
 from tests.contract.training import WITH_TORCHSCRIPT
@@ -190,3 +191,52 @@ def test_a_first_footprint_is_not_charged_for_the_workspace_of_cublas():
         "import torch, labkit; x = torch.ones(256, 256).cuda(); print(labkit.footprint(x.mm, x).peak_bytes)"
     )
     assert run_python(code).strip() == str(4 * 256 * 256)
+
+
+@pytest.mark.parametrize(
+    ("capability", "works"),
+    [((7, 0), False), ((6, 1), False), ((7, 5), True), ((8, 9), True), ((13, 0), True)],
+)
+def test_a_card_that_this_torch_has_no_code_for_is_passed_over(capability, works, monkeypatch):
+    monkeypatch.delenv("LABKIT_DEVICE", raising=False)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_90a", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    for name, value in {"count": 1, "name": "Old Card", "total_memory": 1}.items():
+        monkeypatch.setattr(Cuda, name, lambda self, value=value: value)
+    assert host().device.type == ("cuda" if works else "cpu")
+    if not works:
+        assert "no code for the Old Card" in host().facts()["GPU"] and "older CUDA" in host().unused_gpu
+        with pytest.raises(ValueError, match="no code for"):
+            host("cuda")
+
+
+def test_the_first_recording_asks_for_the_gpu_too(monkeypatch):
+    """Kineto is set up once in a process, for the activities of its first recording."""
+    cpu, gpu = torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA
+    monkeypatch.setattr(torch.autograd, "_supported_activities", lambda: {cpu, gpu})
+    monkeypatch.setattr(profiler, "_has_recorded", False)
+    first, second = profiler.profiler_for(memory=True), profiler.profiler_for(memory=True)
+    assert (first.kineto_activities, first.use_device, second.kineto_activities) == ({cpu, gpu}, None, {cpu})
+
+
+def test_diagnose_neither_starts_nor_stops_the_profiler_in_a_graph_capture(monkeypatch):
+    capturing, layer, states = [False], torch.nn.Linear(2, 2), []
+    monkeypatch.setattr(profiler, "is_capturing_a_graph", lambda: capturing[0])
+    with labkit.diagnose():
+        for captured in [False, True, True, True, False, False, True, True, True, False]:
+            capturing[0], before = captured, profiler.profiler_is_running()
+            layer(torch.ones(2)).sum().backward()
+            states += [(before, profiler.profiler_is_running())] * captured
+    assert all(before == after for before, after in states) and any(before for before, _ in states)
+
+
+@pytest.mark.gpu
+def test_a_footprint_does_not_hide_kernels_from_later_profilers():
+    code = """
+import torch, labkit
+labkit.footprint(torch.ones, 4)
+with torch.profiler.profile() as profile:
+    torch.ones(4, device="cuda").exp()
+print(any(event.device_type.name == "CUDA" for event in profile.events()))
+"""
+    assert run_python(code).split()[-1] == "True"

@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 
+import psutil
 import pytest
+import torch
 
 from labkit import load
 from labkit.cli import main
@@ -130,3 +132,99 @@ def test_a_transformers_trainer(script, tmp_path):
     result = load(tmp_path / "run.json")
     assert result.steps == 10 and result.lines[0].location.text.startswith("Trainer(")
     assert any(m.name == "model.transformer.h.*" and m.backward_seconds for m in result.modules)
+
+
+CHECKPOINTING = """
+import atexit, multiprocessing, os, shutil, sys, threading
+def save():
+    torch.save("short", "model.pt")
+    print("step", file=open("train.log", "a"))
+    shutil.rmtree("older", ignore_errors=True)
+def train(steps=10**6):
+    model = nn.Linear(4, 4)
+    for _ in range(steps):
+        model(torch.ones(4)).sum().backward()
+"""
+ENDINGS = {
+    "finally": "try: train()\nfinally: save()",
+    "atexit": "atexit.register(save)\ntrain()",
+    "before the cut": "save()\ntrain()",
+    "a command": "try: train()\nfinally: os.system(f'{sys.executable} -c \"open(\\'model.pt\\', \\'w\\')\"')",
+    "caught": "while True:\n  try: train()\n  except BaseException: save()",
+    "a thread": "threading.Thread(target=time.sleep, args=[999]).start()\ntrain()",
+    "workers": "multiprocessing.get_context('fork').Process(target=lambda: (save(), time.sleep(999)))"
+    ".start()\n"
+    "loader = iter(torch.utils.data.DataLoader(range(99), num_workers=1))\n"
+    "print(*(child.pid for child in multiprocessing.active_children()), file=open('pids', 'w'))\ntrain()",
+}
+
+
+@pytest.fixture
+def earlier_run(tmp_path):
+    (tmp_path / "older").mkdir()
+    files = {tmp_path / name: b"good\n" for name in ("model.pt", "train.log", "older/model.pt")}
+    for path, content in files.items():
+        path.write_bytes(content)
+    return files
+
+
+@pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
+def test_steps_always_stops_and_leaves_no_changed_file_or_worker(ending, script, earlier_run, tmp_path):
+    done = labkit(tmp_path, "diagnose", "--steps", 3, "--out", "run.json", script(CHECKPOINTING + ending))
+    assert done.returncode == 0 and load(tmp_path / "run.json").steps == 3, done
+    assert {path: path.read_bytes() for path in earlier_run} == earlier_run
+    if "pids" in ending:
+        workers = list(map(int, (tmp_path / "pids").read_text().split()))
+        assert len(workers) == 2 and not any(map(psutil.pid_exists, workers))
+
+
+def test_a_clean_up_that_never_ends_is_ended(script, tmp_path):
+    hurry = "import labkit.diagnosis.cutting as c; c.CLEAN_UP_S = 0.2\n"
+    done = labkit(
+        tmp_path,
+        "diagnose",
+        "--steps",
+        3,
+        script(f"{CHECKPOINTING}{hurry}try: train()\nfinally: time.sleep(999)"),
+    )
+    assert done.returncode == 0 and "3 steps" in done.stdout
+
+
+def test_a_program_that_ends_before_the_limit_keeps_what_it_wrote(script, earlier_run, tmp_path):
+    done = labkit(
+        tmp_path, "diagnose", "--steps", 50, script(CHECKPOINTING + "atexit.register(save)\ntrain(4)")
+    )
+    assert done.returncode == 0 and torch.load(tmp_path / "model.pt") == "short", done
+    assert (tmp_path / "train.log").read_text() == "good\nstep\n" and not (tmp_path / "older").exists()
+
+
+def test_the_profiler_waits_until_the_script_has_chosen_its_gpu(script, tmp_path):
+    asking = "print(torch.autograd._profiler_enabled())\n"
+    done = labkit(tmp_path, "diagnose", script(f"for _ in range(3): {asking}x = torch.ones(2)\n{asking}"))
+    assert done.stdout.startswith("False\nFalse\nFalse\nTrue\n"), done
+
+
+def test_the_report_is_saved_even_if_nobody_reads_it(script, tmp_path):
+    words = [
+        sys.executable,
+        "-m",
+        "labkit",
+        "diagnose",
+        "--out",
+        "run.json",
+        script(CHECKPOINTING + "train(4)"),
+    ]
+    with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0 and load(tmp_path / "run.json").steps == 4
+
+
+def test_out_leaves_a_file_that_the_program_writes_under_the_same_name(script, tmp_path):
+    done = labkit(
+        tmp_path,
+        "diagnose",
+        "--out",
+        "run.json",
+        script(CHECKPOINTING + "train(4); open('run.json', 'w').write('[]')"),
+    )
+    assert (tmp_path / "run.json").read_text() == "[]" and "run.labkit.json" in done.stdout

@@ -102,3 +102,10 @@ def test_every_command_in_the_guide_works_without_an_activated_environment():
     for command in commands:
         program, *arguments = shlex.split(command)
         assert program == ".venv/bin/labkit" and _parser().parse_args(arguments).run
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_plan_as_windows_saves_it(encoding, tmp_path):
+    plan = 'format = 1\r\ntitle = "Größe"\r\nminutes = 60\r\n[[part]]\r\ntitle = "Break"\r\nminutes = 5\r\n'
+    (tmp_path / "plan.toml").write_bytes(plan.encode(encoding))
+    assert read_plan(str(tmp_path / "plan.toml")).title == "Größe"

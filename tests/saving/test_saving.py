@@ -2,6 +2,7 @@ import dataclasses
 import json
 import math
 import re
+import runpy
 from pathlib import Path
 from typing import Any
 
@@ -101,9 +102,77 @@ def test_a_file_in_format_1_opens_whole(kind, tmp_path):
             else now == then
         )
 
-    stored = STORED / f"{kind}.json"
-    again = save(load(stored), tmp_path / "again.json")  # with its first provenance
-    assert holds(json.loads(again.read_text()), json.loads(stored.read_text())) and str(load(stored))
+    stored, loaded = json.loads((STORED / f"{kind}.json").read_text()), load(STORED / f"{kind}.json")
+    assert holds(encode(loaded, type(loaded)), stored["result"]) and str(loaded)
+    again = load(save(loaded, tmp_path / "again.json"))
+    assert str(again) == str(loaded) and again.provenance == loaded.provenance
+
+
+def test_a_page_that_holds_whole_sources_opens_whole_and_is_saved_without_them(tmp_path):
+    advice = load(STORED.parents[1] / "stored/da2b799/advise.html")
+    assert "TOKEN = " in next(iter(advice.rewritten.values())) and "+    return" in advice.diff
+    page = save(advice, tmp_path / "page.html")
+    assert "TOKEN" not in page.read_text("utf-8") and html(load(page)) == html(advice)
+
+
+SECRETIVE = f"""
+import time, torch
+TOKEN = "hf_secret"
+{chr(10) * 5}
+def gate(x):
+    return (x * 2 + 1).relu()
+
+def broken(x):
+    x.exp().add_(1).sum().backward()
+
+def train():
+    time.sleep(0.3 * bool("hf_secret"))
+    model = torch.nn.Linear(512, 512)
+    for _ in range(20):
+        model(torch.ones(512, 512)).sum().backward()
+"""
+
+
+@pytest.mark.parametrize("kind", ["advise", "blame", "diagnose", "side_by_side", "xray", "footprint"])
+def test_a_file_holds_no_line_that_its_view_does_not_show(kind, tmp_path):
+    (tmp_path / "mine.py").write_text(SECRETIVE)
+    own = runpy.run_path(str(tmp_path / "mine.py"))
+    if kind in ("diagnose", "side_by_side"):
+        result = labkit.diagnose(own["train"])
+        result = result if kind == "diagnose" else side_by_side(result, result)
+    else:
+        result = getattr(labkit, kind)(own["broken" if kind == "blame" else "gate"], tracked())
+    for name in ("result.json", "page.html"):
+        assert "hf_secret" not in save(result, tmp_path / name).read_text("utf-8")
+    assert getattr(load(tmp_path / "result.json"), "diff", "") == getattr(result, "diff", "")
+
+
+@pytest.mark.parametrize(
+    "content", [b"PK\x03\x04\xff", b'{"format": 1, "kind": "mine"}', b"<!doctype html><title>Mine"]
+)
+def test_only_a_saved_result_is_replaced(content, tmp_path):
+    (mine := tmp_path / "mine").write_bytes(content)
+    with pytest.raises(FileExistsError, match="Choose another name"):
+        save(labkit.host(), mine)
+    assert main(["show", str(STORED / "host.json"), "--out", str(mine)]) == 1 and mine.read_bytes() == content
+    for name in ("ours.json", "ours.html"):
+        assert load(
+            save(labkit.host(), save(ceilings(torch.device("cpu"), torch.float32), tmp_path / name))
+        ).cores
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("name", ["result.json", "page.html"])
+def test_a_file_as_windows_saves_it(encoding, name, tmp_path):
+    path = save(result := labkit.footprint(chain, torch.ones(8)), tmp_path / name)
+    path.write_bytes(path.read_text("utf-8").replace("\n", "\r\n").encode(encoding))
+    assert load(path) == result and save(result, path) == path
+
+
+def test_a_small_change_is_stated_and_not_called_the_same():
+    stored = load(STORED / "diagnose.json")
+    both = side_by_side(*(dataclasses.replace(stored, step_seconds=seconds) for seconds in (1.0, 1.19)))
+    assert both.timed[0].change == "19% longer, too little to tell from noise"
 
 
 def test_generated_kernels_and_values_that_json_cannot_hold():

@@ -168,3 +168,44 @@ def test_unusual_arguments_and_results():
     tagged = torch.ones(2)
     tagged.scale = 2
     assert race(dict.fromkeys("ab", lambda t: collections.deque([t * t.scale])), tagged).checked
+
+
+class Output:
+    def __init__(self, values):
+        self.values = values
+
+
+class Elementwise(Output):
+    def __eq__(self, other):
+        return self.values == other.values
+
+
+@pytest.mark.parametrize("restore", [False, True])
+@pytest.mark.parametrize(
+    "hand_back", [lambda t: t, Output, Elementwise, torch.clone, torch.Tensor.numpy, torch.sum]
+)
+def test_a_variant_must_write_all_of_a_shared_buffer(hand_back, restore):
+    x, y = torch.randn(2, 1000)
+    out = x + y  # as after trying it once
+
+    def adding(count):
+        return lambda: hand_back((torch.add(x[:count], y[:count], out=out[:count]), out)[1])
+
+    with pytest.raises(ResultsDiffer, match="write every element"):
+        compare({"all": adding(1000), "a few": adding(10)}, budget_s=0.01, restore=restore)
+    assert compare({"all": adding(1000), "too": adding(1000)}, budget_s=0.01, restore=restore).checked
+    assert torch.equal(out, x + y)
+
+
+def test_an_argument_that_holds_the_result_already():
+    x = torch.randn(1000)
+    variants = {"all": lambda x, out: torch.neg(x, out=out), "none": lambda x, out: out}
+    with pytest.raises(ResultsDiffer, match="write every element"):
+        compare(variants, inputs=lambda: (x, -x), budget_s=0.01)
+
+
+def test_an_object_is_compared_as_it_was_when_it_was_returned():
+    x, out = torch.randn(100), torch.zeros(100)
+    variants = {"neg": lambda: Output(torch.neg(x, out=out)), "abs": lambda: Output(torch.abs(x, out=out))}
+    with pytest.raises(ResultsDiffer, match="the result.values"):
+        compare(variants, budget_s=0.01)

@@ -39,3 +39,11 @@ def test_swapping_the_variants_inverts_the_speedup(pairs):
 )
 def test_verdicts(low, high, verdict):
     assert Speedup((low + high) / 2, low, high).verdict == verdict
+
+
+def test_a_cost_on_few_calls_is_not_hidden_unless_both_sides_have_it():
+    def times(usual, every):
+        return [usual + 20 * (n % every == 0) for n in range(200)]
+
+    assert paired_speedup([1.0] * 200, times(0.5, 10)).verdict == "unresolved"
+    assert paired_speedup(times(1.0, 11), times(0.5, 10)).verdict == "faster"

@@ -71,10 +71,38 @@ def _open_descriptor(copies: Copies, real: Any, /, path: Any, flags: int, *args:
     return real(_redirected(copies, path, use, kwargs.get("dir_fd")), flags, *args, **kwargs)
 
 
+def _is_a_folder(path: Any) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _require_empty(copies: Copies, path: Any, folder_fd: int | None) -> None:
+    if _list_folder(copies, os.listdir, absolute(path, folder_fd)):
+        raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), path)
+
+
+def _removing(folders: bool) -> Handler:
+    """A function that removes only folders, or only files, fails on the other kind and leaves it as it is."""
+
+    def handle(copies: Copies, real: Any, /, path: Any, *args: Any, **kwargs: Any) -> Any:
+        folder_fd = kwargs.get("dir_fd")
+        present = _redirected(copies, absolute(path, folder_fd, follow_link=False), "read", on_links=True)
+        use: Use = "replace" if _is_a_folder(present) == folders else "read"
+        return real(_redirected(copies, path, use, folder_fd, on_links=True), *args, **kwargs)
+
+    return handle
+
+
 def _rename(copies: Copies, real: Any, /, src: Any, dst: Any, **folders: Any) -> None:
     source = _redirected(copies, src, "update", folders.get("src_dir_fd"), on_links=True)
-    if not os.path.lexists(source) or (os.path.isdir(dst) and _list_folder(copies, os.listdir, dst)):
-        return real(source, dst, **folders)  # which fails, and says why
+    present = _redirected(copies, dst, "read", folders.get("dst_dir_fd"), on_links=True)
+    if not os.path.lexists(source):
+        return real(source, present, **folders)  # which fails, and says why
+    if os.path.lexists(present) and present != source:
+        if _is_a_folder(present) != _is_a_folder(source):
+            number = errno.EISDIR if _is_a_folder(present) else errno.ENOTDIR
+            raise OSError(number, os.strerror(number), src, None, dst)
+        if _is_a_folder(present):
+            _require_empty(copies, dst, folders.get("dst_dir_fd"))
     target = _redirected(copies, dst, "replace", folders.get("dst_dir_fd"), on_links=True)
     try:
         real(source, target, **folders)
@@ -88,9 +116,8 @@ def _rename(copies: Copies, real: Any, /, src: Any, dst: Any, **folders: Any) ->
 
 
 def _remove_folder(copies: Copies, real: Any, /, path: Any, **kwargs: Any) -> None:
-    if _list_folder(copies, os.listdir, absolute(path, kwargs.get("dir_fd"))):
-        raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), path)
-    real(_redirected(copies, path, "replace", kwargs.get("dir_fd"), on_links=True), **kwargs)
+    _require_empty(copies, path, kwargs.get("dir_fd"))
+    _removing(folders=True)(copies, real, path, **kwargs)
 
 
 class _Entries:
@@ -126,10 +153,8 @@ def _list_folder(copies: Copies, real: Any, /, path: Any = ".") -> Any:
 
 
 def native(writer: Writer) -> Handler:
-    reading, writing = (
-        _on_path(use, writer.position, writer.keyword)
-        for use in ("read", "update" if writer.keeps_content else "replace")
-    )
+    """It gets the old content too, since it may fail before it has written anything."""
+    reading, writing = (_on_path(use, writer.position, writer.keyword) for use in ("read", "update"))
 
     def handle(copies: Copies, real: Any, /, *args: Any, **kwargs: Any) -> Any:
         mode = next(iter(args[writer.position + 1 :]), kwargs.get("mode", "r"))
@@ -146,7 +171,7 @@ HANDLERS: dict[str, dict[str, Handler]] = {
     "os": {
         "open": _open_descriptor,
         **dict.fromkeys(["rename", "replace"], _rename),
-        **dict.fromkeys(["remove", "unlink"], _on_link("replace")),
+        **dict.fromkeys(["remove", "unlink"], _removing(folders=False)),
         **dict.fromkeys(["truncate", "chmod", "utime"], _on_path("update")),
         **dict.fromkeys(["link", "symlink"], _on_link("create", 1, "dst")),
         **dict.fromkeys(["listdir", "scandir"], _list_folder),
@@ -155,5 +180,5 @@ HANDLERS: dict[str, dict[str, Handler]] = {
         "mkdir": _on_link("create"),
         "rmdir": _remove_folder,
     },
-    "shutil": {"rmtree": _on_link("replace")},
+    "shutil": {"rmtree": _removing(folders=True)},
 }

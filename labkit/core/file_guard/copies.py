@@ -81,7 +81,8 @@ class Copies:
             self._new.add(path)
         if use in ("read", "create") or not self.is_the_users(path):
             return path
-        self._copy(path, with_content=use != "replace")
+        may_fail = os.path.isfile(path) and not os.access(path, os.W_OK)
+        self._copy(path, with_content=use != "replace" or may_fail)
         self._note(path, os.path.getsize(self.copy_of(path)) if use == "append" else None)
         return self.copy_of(path)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from contextlib import ExitStack
 
 from torch import Tensor
 
@@ -146,8 +147,9 @@ class Rehearsal:
 
     def objection(self, versions: Mapping[Document, Document], changes_strides: bool) -> Obstacle | None:
         words = ""
-        with swapped(versions):
+        with ExitStack() as stack:
             try:
+                stack.enter_context(swapped(versions))
                 if not (why := self._other_path()):
                     for condition, expected in self._expected:
                         words = condition.words

@@ -73,6 +73,7 @@ def _investigate(call: Call) -> Blame:
         operators=watcher.position,
         runs=1 + has_unplaced + by_the_compiler,
         proof_runs=proof_runs,
+        saw_the_forward_pass=not watcher.has_older_graph,
     )
 
 

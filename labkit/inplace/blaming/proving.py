@@ -86,7 +86,7 @@ class Prover:
         values, leaves, frees_graph = Values(), Leaves(even_without_gradients=True), list[bool]()
 
         def instead(request: autograd.BackwardRequest) -> Any:
-            frees_graph.append(request.frees_graph)
+            frees_graph.append(request.accumulates and not request.keeps_graph)
             values.update(
                 values_of(f"{_LOSS} {len(frees_graph)}", tensors_in(request.outputs), is_whole=True)
             )

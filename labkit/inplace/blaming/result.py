@@ -127,10 +127,17 @@ class Blame(Result):
     operators: int
     runs: int  # to find the lines
     proof_runs: int = 0  # to check a patch. All of them were taken back
+    saw_the_forward_pass: bool = True
 
     @property
     def status(self) -> Literal["broken", "clean", "unchecked"]:
-        return "broken" if self.findings else "clean" if self.backward_passes else "unchecked"
+        return (
+            "broken"
+            if self.findings
+            else "clean"
+            if self.backward_passes and self.saw_the_forward_pass
+            else "unchecked"
+        )
 
     @property
     def summary(self) -> str:
@@ -138,6 +145,11 @@ class Blame(Result):
             return plural(len(self.findings), "finding")
         if not self.backward_passes:
             return "unchecked, because no backward pass ran. Call backward() or autograd.grad() in the step"
+        if not self.saw_the_forward_pass:
+            return (
+                "unchecked, because the forward pass ran before the step or on another thread. "
+                "Move it into the step"
+            )
         passes = plural(self.backward_passes, "backward pass", "backward passes")
         return f"clean over {plural(self.operators, 'operator')} and {passes}"
 

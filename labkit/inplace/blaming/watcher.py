@@ -28,7 +28,7 @@ from labkit.inplace.blaming.scenes import Scenes
 from labkit.inplace.blaming.sites import Site, Sites
 from labkit.inplace.blaming.unrecorded import UnrecordedWrites
 from labkit.inplace.blaming.write_log import Held, Window, Write, WriteLog, memory_of, note_export
-from labkit.internals import autograd
+from labkit.internals import autograd, nodes
 from labkit.internals.dispatch import DispatchMode, written_tensors
 from labkit.internals.tensors import base, version
 
@@ -85,7 +85,8 @@ class Watcher(DispatchMode):
         self.backward_site = Site(None)
         self._computed = 0  # the position of the last operator that was not a view
         self._here = _Thread()
-        self._owner = threading.get_ident()
+        self._owner, self._first_node = threading.get_ident(), nodes.next_position()
+        self.has_older_graph = False
         self._hooks = saves.uncompiled((saves.pack, saves.unpack))
 
     def run(self, step: Callable[[], Any]) -> None:
@@ -134,6 +135,8 @@ class Watcher(DispatchMode):
                     stack.enter_context(autograd.installed_hooks(self._hooks))
             if autograd.backward_id() < 0 and self in autograd.active_modes():
                 self.backward_passes, self._saves = self.backward_passes + 1, 0
+                roots = nodes.roots_of(tensors_in(outputs)) if threading.get_ident() == self._owner else []
+                self.has_older_graph |= any(nodes.position_of(root) < self._first_node for root in roots)
                 site = self.sites.at(sys._getframe())
                 # `Thread(target=loss.backward)` has no line of its own: name the one that waits for it.
                 self.backward_site = (
