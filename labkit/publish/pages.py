@@ -65,9 +65,8 @@ def require_replaceable(path: Path) -> None:
 
 def write_page(path: Path, page: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(
-        path, page.encode(errors="replace")
-    )  # JSON can spell half a surrogate pair, and UTF-8 cannot
+    # JSON can spell half a surrogate pair, and UTF-8 cannot.
+    replace_file(path, page.encode(errors="replace"))
 
 
 def say(text: object, stream: TextIO | None = None) -> None:

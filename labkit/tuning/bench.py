@@ -174,7 +174,13 @@ class Bench:
                 stack.enter_context(dynamo.with_eager_random_numbers())
             if nudged:
                 checking.nudge(list(self._weights.values()), self.step)
-            return self._under(choice, STEPS, functools.partial(self._take_steps, clock.now()), steady)
+            start = self._weight_values() if nudged else self.start[WEIGHTS]
+            observed = self._under(choice, STEPS, functools.partial(self._take_steps, clock.now()), steady)
+        if nudged:
+            observed.values[WEIGHTS] = checking.without_nudge(
+                observed.values[WEIGHTS], start, self.start[WEIGHTS]
+            )
+        return observed
 
     def _take_steps(self, began: float, calls: list[Call]) -> Observed:
         seconds, graphs, results, replays = [], [], [], list[object]()
@@ -197,9 +203,8 @@ class Bench:
                         values[OUTPUTS] |= values_of("the arguments", list(arguments.values()))
                     values[GRADIENTS] = self._gradients(self._weights | arguments) | same.first
                     values[BUFFERS] = self._buffer_values()
-        values[OUTPUTS] |= values_of(
-            "the result, once later steps have run,", results[0]
-        )  # a loop may keep it
+        # A loop may keep a result, so no later step may write over it.
+        values[OUTPUTS] |= values_of("the result, once later steps have run,", results[0])
         values[OUTPUTS] |= values_of(f"the result of step {STEPS}", results[-1])
         values[WEIGHTS] = self._weight_values()
         seconds[0] += applying
@@ -210,14 +215,17 @@ class Bench:
         """The high-water mark of one step, as in `footprint`. None where that cannot be counted."""
         if not about(self.step.device).reports_allocations or profiler_is_running():
             return None
+
+        def of_the_second(calls: list[Call]) -> int:
+            """The first step cannot free the old gradients, which the snapshot keeps alive."""
+            calls[0].run()
+            return footprint(_call_beside, calls[1].job, self.step.models).high_water_bytes
+
         self.repeats.snapshot.restore()
         try:
-            counted = self._under(
-                choice, 1, lambda calls: footprint(_call_beside, calls[0].job, self.step.models)
-            )
+            return self._under(choice, 2, of_the_second)
         except (TooLarge, NoMemory):
             return None
-        return counted.high_water_bytes
 
     def calls_in_a_sample(self, seconds: float) -> tuple[int, int]:
         """Untimed and timed. A step that changes anything takes no more in a row than were checked."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from labkit.core.devices import about
 from labkit.core.settings import assigned
-from labkit.edits.proof import Values, differences, error_of, typical_size
+from labkit.edits.proof import Value, Values, differences, error_of, typical_size
 from labkit.internals.base import replaced
 from labkit.tuning.survey import Survey
 from labkit.units import format_share
@@ -57,12 +58,11 @@ class Judge:
         return self._start[WEIGHTS] if aspect == WEIGHTS else None
 
     def _errors(self, got: Observation) -> dict[str, dict[str, float]]:
-        return {
-            aspect: differences(got[aspect], want, lambda _: math.inf, self._start_of(aspect), self._floors)[
-                1
-            ]
-            for aspect, want in self._plain.items()
-        }
+        errors = {}
+        for aspect, want in self._plain.items():
+            start = self._start_of(aspect)
+            _, errors[aspect] = differences(got[aspect], want, lambda _: math.inf, start, self._floors)
+        return errors
 
     def _rounding(self, aspect: str, label: str) -> float:
         return TIMES_ROUNDING * self._noise[aspect].get(label, 0.0)
@@ -113,9 +113,8 @@ def rounds_to_tf32(step: Survey) -> bool:
 
 def nudge(weights: list[Tensor], step: Survey) -> None:
     """Move each weight by about the rounding error of the step's arithmetic."""
-    narrow = step.autocast_to or (
-        torch.float16 if rounds_to_tf32(step) else None
-    )  # TF32 has float16's digits
+    # TF32 has the digits of float16.
+    narrow = step.autocast_to or (torch.float16 if rounds_to_tf32(step) else None)
     generator = torch.Generator().manual_seed(0)
     for weight in weights:
         if weight.is_floating_point() and weight.layout == torch.strided:
@@ -124,6 +123,16 @@ def nudge(weights: list[Tensor], step: Survey) -> None:
             size = torch.finfo(narrow).eps / 4 if narrow else own
             noise = torch.randn(weight.shape, generator=generator, device="cpu").to(weight)
             weight.data.addcmul_(weight.data, noise, value=size)
+
+
+def without_nudge(ends: Values, nudged: Values, start: Values) -> Values:
+    """The weights after a nudged run, as if it had begun at `start`. The nudge is no part of an update."""
+
+    def moved_back(label: str, end: Value) -> Value:
+        parts = zip(end.parts, nudged[label].parts, start[label].parts, strict=True)
+        return replace(end, parts=tuple(now - (moved - before) for now, moved, before in parts))
+
+    return {label: moved_back(label, end) for label, end in ends.items()}
 
 
 @contextmanager

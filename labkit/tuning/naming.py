@@ -32,12 +32,13 @@ def _path(item: Found) -> str | None:
 class Names:
     def __init__(self) -> None:
         self.scope = Scope(user_frame())
-        self._variables = {n: v for n, v in self.scope.variables.items() if not _IPYTHONS.fullmatch(n)}
+        variables = self.scope.variables.items()
+        self._variables = {n: v for n, v in variables if n.isidentifier() and not _IPYTHONS.fullmatch(n)}
         self.made_up: dict[str, Any] = {}  # the objects that have no name there
 
     @functools.cached_property
     def _found(self) -> dict[int, Found]:
-        holders = {n: v for n, v in self._variables.items() if n.isidentifier() and not inspect.isroutine(v)}
+        holders = {n: v for n, v in self._variables.items() if not inspect.isroutine(v)}
         with plainly():
             return {id(item.obj): item for item in Walk(data_objects=2_000).from_roots(holders)}
 

@@ -27,9 +27,7 @@ class Trial:
     reason: str = ""  # why it was not timed
     speedup: Speedup | None = None  # over the plain step, in the same race
     seconds: float | None = None
-    peak_bytes: int | None = (
-        None  # the high-water mark of one step, with the weights and the optimizer's state
-    )
+    peak_bytes: int | None = None  # the high-water mark of one step, weights and optimizer included
     first_call: float | None = None  # the first step's time, with all compiling and tuning
     repaid_after: int | None = None  # steps, after which the time saved has paid for that first call
     errors: dict[str, float] = field(default_factory=dict)  # relative, of each thing that was compared

@@ -10,10 +10,10 @@ from labkit import load, plot, save, tune
 from labkit.core.devices import Cpu
 from labkit.core.values import clone_tree, identical
 from labkit.internals import dynamo
-from labkit.tuning import search
-from labkit.tuning.remedies import switches
 from labkit.views import html
 from tests.witness import Witness
+
+pytestmark = pytest.mark.usefixtures("always_a_winner")
 
 PROGRAM = """
 import torch
@@ -53,17 +53,6 @@ def program(more="", device="cpu"):
     return names
 
 
-@pytest.fixture(autouse=True)
-def always_a_winner(monkeypatch):
-    """Tests assert no time, so here every remedy that is timed counts as faster."""
-    monkeypatch.setattr("labkit.timing.statistics.Speedup.verdict", "faster")
-    monkeypatch.setattr(switches, "usable_cores", lambda: 2)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(threads)
-
-
 def effects(names, step):
     """Three more steps: their results, the weights, and what the operators saw."""
     seen, net = [], names["net"]
@@ -91,8 +80,7 @@ def effects(names, step):
         (["int8"], "infer"),
     ],
 )
-def test_pasted_code_does_what_applied_does(remedies, step, only, monkeypatch):
-    monkeypatch.setattr(search.Search, "_neighbours", adding_only(search.Search._neighbours))
+def test_pasted_code_does_what_applied_does(remedies, step, only):
     plain, tried, pasted = (program(INFERENCE * (step == "infer")) for _ in range(3))
     result = eval(f"tune({step}, x, lossy=True, **options)", tried, {"options": only(*remedies)})
     assert len(result.chosen) == len(remedies), result
@@ -104,10 +92,6 @@ def test_pasted_code_does_what_applied_does(remedies, step, only, monkeypatch):
     torch.set_num_threads(2)
     assert identical(effects(tried, eval(step, tried))[2:], before[2:])
     assert tried["trainer"].adam.state[tried["net"].convolve.weight]["exp_avg"].is_contiguous()
-
-
-def adding_only(neighbours):
-    return lambda self: (c for c in neighbours(self) if len(c.remedies) > len(self.best.remedies))
 
 
 def test_checkpointing_is_shown_with_its_memory_and_its_code_runs(only):
@@ -176,14 +160,6 @@ def test_a_loaded_result_reads_the_same_and_cannot_be_applied(only, tmp_path):
     assert (str(again), html(again), plot(again)) == (str(result), html(result), plot(result))
     with pytest.raises(RuntimeError, match="Paste its `.code`"):
         again.applied()
-
-
-@pytest.fixture
-def quick_compiler(monkeypatch):
-    """Dynamo alone, since Inductor takes many seconds for each graph."""
-    real = torch.compile
-    monkeypatch.setattr(Cpu, "may_compile", lambda self: True)
-    monkeypatch.setattr(torch, "compile", lambda fn, options=None: real(fn, backend="eager"))
 
 
 @pytest.mark.parametrize("model", ["net", "net.blocks"])

@@ -94,9 +94,8 @@ class Follower:
             and frame.f_back
             and self.stacks.about(frame.f_back).role is role
         ):
-            journal.go_back(
-                journal.pause()
-            )  # the place is the same, but its operators count towards the limit
+            # The place is the same, but its operators count towards the limit.
+            journal.go_back(journal.pause())
             return None
         before = journal.pause()
         frame.f_trace_lines = role is Role.USERS

@@ -122,9 +122,8 @@ class Advice(Result):
     notes: tuple[str, ...] = ()
     peak_bytes: tuple[int, int] | None = None  # `footprint`'s, before and after all the edits
     diff: str = ""
-    lines: dict[str, dict[str, str]] = field(
-        default_factory=dict
-    )  # by file and number, with their indentation
+    # By file and number, with their indentation.
+    lines: dict[str, dict[str, str]] = field(default_factory=dict)
     conditions: tuple[str, ...] = ()  # under which the edits were checked too, as in "in eval mode"
 
     def __post_init__(self) -> None:
