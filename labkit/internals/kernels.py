@@ -21,22 +21,6 @@ from labkit.internals.profiler import ALLOCATION, MARK
 _LAUNCH = re.compile(r"(cuda|cu|hip)(Ext|Module)*Launch(Cooperative)?Kernel")
 COMPILED_GRAPH = "## Call CompiledFxGraph"
 
-# The profiler names dtypes as C++ does, and the spelling of the wide integers depends on the compiler.
-_DTYPES = {
-    "float": torch.float32,
-    "double": torch.float64,
-    "c10::Half": torch.float16,
-    "c10::BFloat16": torch.bfloat16,
-    "c10::complex<float>": torch.complex64,
-    "c10::complex<double>": torch.complex128,
-    "bool": torch.bool,
-    "unsigned char": torch.uint8,
-    "signed char": torch.int8,
-    "int": torch.int32,
-    **dict.fromkeys(("short", "short int"), torch.int16),
-    **dict.fromkeys(("long", "long int", "long long", "__int64"), torch.int64),
-}
-
 
 @dataclass(frozen=True)
 class TensorSpec:
@@ -45,6 +29,7 @@ class TensorSpec:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
+    is_repeat: bool = False  # an earlier argument is the same tensor, as in `x * x`
 
     @property
     def numel(self) -> int:
@@ -57,16 +42,8 @@ class TensorSpec:
         return math.prod(sizes) * self.dtype.itemsize
 
 
-def _has_strides() -> bool:
-    """In torch 2.10, strides and the shapes in tensor lists are in the profiler's other tree alone."""
-    return hasattr(torch._C._autograd._KinetoEvent, "structured_input_strides")
-
-
-def _field(inputs: list[Any], name: str) -> list[Any]:
-    return [_field(item, name) if isinstance(item, list) else getattr(item, name, []) for item in inputs]
-
-
 def _attach_nodes(profile: Any, events: Iterable[Event]) -> None:
+    """Only the profiler's other tree has the dtypes in a list of tensors, and each tensor's identity."""
     nodes, pending = {}, profile.kineto_results.experimental_event_tree()
     operator = torch._C._profiler._EventType.TorchOp
     while pending:
@@ -96,7 +73,7 @@ class Event:
 
     def __init__(self, name: str, start: int, end: int, raw: Any) -> None:
         self.name, self.start, self.end, self.raw = name, start, end, raw
-        self.node: Any = None  # set only where the raw event has no strides
+        self.node: Any = None
         self.children: list[Event] = []
         self.launches: list[tuple[str, int]] = []  # device kernels: name, nanoseconds
         self.allocations = self.allocated = self.kept = 0
@@ -104,23 +81,17 @@ class Event:
 
     def arguments(self) -> tuple[list[list[TensorSpec]], list[Any]]:
         """For each argument the tensors in it, and for each argument its value if it is no tensor."""
+        tensors, seen = [], set[int]()
         with private("xray"):
-            raw = self.raw
-            if _has_strides():
-                columns = raw.dtypes(), raw.structured_input_shapes(), raw.structured_input_strides()
-            else:
-                inputs = self.node.extra_fields.inputs
-                columns = raw.dtypes(), _field(inputs, "sizes"), _field(inputs, "strides")
-            values = raw.concrete_inputs()
-        tensors = []
-        for dtype, shape, strides in zip(*columns, strict=False):
-            if dtype == "TensorList":  # the dtypes in a list are not recorded
-                pairs = zip(shape, strides, strict=False)
-                tensors.append([TensorSpec(tuple(a), tuple(b), torch.float32) for a, b in pairs])
-            else:
-                known = dtype in _DTYPES
-                tensors.append([TensorSpec(tuple(shape), tuple(strides), _DTYPES[dtype])] if known else [])
-        return tensors, values
+            for argument in self.node.extra_fields.inputs if self.node else ():
+                tensors.append(specs := list[TensorSpec]())
+                for t in argument if isinstance(argument, list) else [argument]:
+                    if hasattr(t, "strides"):
+                        specs.append(
+                            TensorSpec(tuple(t.sizes), tuple(t.strides), t.dtype, t.impl_ptr in seen)
+                        )
+                        seen.add(t.impl_ptr)
+            return tensors, self.raw.concrete_inputs()
 
 
 def outermost_spans(profile: Any, wanted: Callable[[str], bool]) -> list[tuple[str, int, int]]:
@@ -171,8 +142,7 @@ def event_tree(profile: Any, device: torch.device) -> list[Event]:
                 sizes = [raw.nbytes() for raw in during if raw.device_type().name.lower() == device.type]
                 taken = [size for size in sizes if size > 0]
                 event.allocations, event.allocated, event.kept = len(taken), sum(taken), sum(sizes)
-        if not _has_strides():
-            _attach_nodes(profile, itertools.chain(*threads.values()))
+        _attach_nodes(profile, itertools.chain(*threads.values()))
         lost = Counter(operator for request, operator in requests.items() if request not in answered)
         roots = [root for events in threads.values() for root in _nest(events, launches, lost)]
     return sorted(roots, key=lambda event: event.start)

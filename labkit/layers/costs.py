@@ -167,7 +167,8 @@ def flop_formula(name: str) -> tuple[Callable[[KernelCall], int], bool] | None:
 
 def _bytes(call: KernelCall) -> int:
     """The least traffic: each operand is read once, and each result is written once."""
-    sizes = [operand.nbytes for operand in call.operands]
+    has_out = not call.in_place and not call.result_bytes  # which is written, even if it is read too
+    sizes = [operand.nbytes for operand in call.operands if has_out or not operand.is_repeat]
     if call.name in GATHER:
         return 2 * call.result_bytes + sum(sizes[1:])
     if call.name in SCATTER and call.in_place:

@@ -1,6 +1,7 @@
 """The shape that every lesson has. docs/lessons.md gives the reasons."""
 
 import ast
+import json
 import re
 from collections import Counter
 from pathlib import Path
@@ -9,7 +10,6 @@ import nbformat
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
-from labkit import moved
 from labkit.course.drawings import drawings
 from labkit.course.stopping import variables_of
 from labkit.course.syllabus import LESSONS
@@ -131,6 +131,8 @@ def test_colab_is_asked_for_a_gpu(lesson):
     assert nbformat.read(FOLDER / lesson.file, 4).metadata.accelerator == "GPU"
 
 
-def test_no_import_path_of_an_earlier_release(lesson):
-    imported = {node.module for cell in code_of(lesson) for node in nodes(cell, ast.ImportFrom)}
-    assert not imported & {f"labkit.{old}" for old in moved.HOMES}
+def test_the_ids_under_which_guesses_are_stored_stay(lesson):
+    stored = json.loads((FOLDER.parent / "tests/stored/da2b799/prediction-ids.json").read_text())
+    asked = [call for cell in code_of(lesson) for call in calls(cell, "predict")]
+    ids = {word.value.value for call in asked for word in call.keywords if word.arg == "id"}
+    assert ids >= set(stored[lesson.number])

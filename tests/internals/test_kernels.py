@@ -1,4 +1,3 @@
-import pytest
 import torch
 
 from labkit.internals import dynamo, kernels, profiler
@@ -7,10 +6,7 @@ from labkit.internals.kernels import TensorSpec
 CPU = torch.device("cpu")
 
 
-@pytest.mark.parametrize("as_in_torch_2_10", [False, True])
-def test_events_nest_and_carry_shapes_and_allocations(as_in_torch_2_10, monkeypatch, capfd):
-    if as_in_torch_2_10:
-        monkeypatch.setattr(kernels, "_has_strides", lambda: False)
+def test_events_nest_and_carry_shapes_and_allocations(capfd):
     x = torch.ones(2, 3, dtype=torch.int64).T
     with profiler.profiling(detailed=True) as profile, profiler.named_range()("outer"):
         result = x.sum(0, True)

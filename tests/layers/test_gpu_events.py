@@ -33,10 +33,7 @@ class Recording:
             "linked_correlation_id": linked,
             "is_user_annotation": annotation,
             "device_type": SimpleNamespace(name=device),
-            "dtypes": ["float"] * 2,
             "concrete_inputs": [],
-            "structured_input_shapes": [[64, 64]] * 2,
-            "structured_input_strides": [[64, 1]] * 2,
         }
         self.raw.append(SimpleNamespace(**{key: lambda value=value: value for key, value in fields.items()}))
         return id
@@ -54,15 +51,24 @@ class Recording:
         self.launch(self.range("aten::mm", start, 10, **more), start + 1, nanoseconds)
 
     def stats(self, marker=None):
-        profile = SimpleNamespace(kineto_results=SimpleNamespace(events=lambda: self.raw))
+        matrices = [
+            SimpleNamespace(sizes=[64, 64], strides=[64, 1], dtype=torch.float32, impl_ptr=n) for n in (1, 2)
+        ]
+        node = {
+            "tag": torch._C._profiler._EventType.TorchOp,
+            "children": [],
+            "extra_fields": SimpleNamespace(inputs=matrices),
+        }
+        tree = [SimpleNamespace(correlation_id=raw.correlation_id(), **node) for raw in self.raw]
+        results = SimpleNamespace(events=lambda: self.raw, experimental_event_tree=lambda: tree)
+        profile = SimpleNamespace(kineto_results=results)
         stats = KernelStats(GPU, input_bytes=0)
         stats.add_call(fastest_call(kernels.event_tree(profile, GPU)), marker or LineMarker(100))
         return stats
 
 
 @pytest.fixture
-def recording(monkeypatch):
-    monkeypatch.setattr(kernels, "_has_strides", lambda: True)
+def recording():
     return Recording()
 
 
