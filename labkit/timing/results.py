@@ -31,7 +31,7 @@ class Comparison(Result):
     checked: bool  # every variant that should agree with the baseline was compared with it, and does
     interrupted: bool
     precision: float | None = None  # what was asked for. The intervals then allow for stopping early
-    # By variant: "results", "weights", ....
+    # By variant: "results", "weights" and so on.
     compared: dict[str, tuple[str, ...]] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)  # of each lossy variant, as a share of the values
     floors: tuple[str, ...] = ()
