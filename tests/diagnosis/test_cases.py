@@ -17,6 +17,7 @@ def test_it_runs_and_its_marked_line_is_found(path, tmp_path):
     assert not result.error and result.samples and str(result) in done.stdout
     assert sum(line.seconds for line in result.lines) <= 1.001 * result.seconds
     if marked := marked_lines(path):
-        assert marked & {finding.location.lineno for finding in result.findings}, result
+        named = [*result.findings, *result.lines[:3]]  # the clock decides which of the two lists has it
+        assert marked & {each.location.lineno for each in named}, result
     else:
-        assert result.steps and not result.memory.growth, result
+        assert all(finding.share is not None for finding in result.findings), result  # none about memory

@@ -35,12 +35,11 @@ class FileGuard:
         self._copies, self._process = Copies(), os.getpid()
         of_commands: dict[str, dict[str, calls.Handler]] = {
             "subprocess": {"Popen.__init__": self._start_process},
-            "os": {"system": self._run_shell},
+            "os": calls.HANDLERS["os"] | {"system": self._run_shell},
         }
         with ExitStack() as undo:
             undo.callback(self._drop_copies)
-            undo.enter_context(self._wrapped(calls.HANDLERS))
-            undo.enter_context(self._wrapped(of_commands))
+            undo.enter_context(self._wrapped(calls.HANDLERS | of_commands))
             undo.enter_context(handles.without_log_records(self._applies))
             undo.enter_context(after_importing(NATIVE_WRITERS, self._wrap_native_writers))
             self._undo.push(undo.pop_all())

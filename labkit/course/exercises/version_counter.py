@@ -15,9 +15,12 @@ from labkit.inplace.blaming import blame
 from labkit.memory import footprint
 from labkit.units import format_bytes
 
+_MISSED = "Autograd missed a step. It records nothing under `no_grad`, or through `.data` or `detach()`."
+
 
 def _trains(judge: Judge, step: Any, *args: Any, clue: str) -> bool:
     findings = blame(step, *args).findings
+    clue = _MISSED if findings and findings[0].kind == "silent" and not findings[0].saved else clue
     advice = f"{findings[0].write or 'A write'}. {findings[0].explanation} {clue}" if findings else ""
     return judge.require("No write spoils what backward needs", not findings, advice)
 
@@ -50,10 +53,7 @@ def _gate_in_place(answer: Any, judge: Judge) -> None:
     clue = "Sigmoid saves its result, so look for a write that comes after it."
     if _trains(judge, lambda: answer(source.clone()).backward(upstream), clue=clue):
         expected = torch.autograd.grad(want, source, upstream)[0]
-        advice = (
-            "Autograd missed a step. It records nothing under `no_grad`, or through `.data` or `detach()`."
-        )
-        judge.same("Gives the right gradient", source.grad, expected, advice)
+        judge.same("Gives the right gradient", source.grad, expected, _MISSED)
     # Each Python number becomes a tensor of a few bytes, which is not what is being counted.
     count = footprint(answer, source.clone()).allocated_bytes // tensor_bytes(source)
     advice = f"Each takes {format_bytes(tensor_bytes(source))}. Which operations can share one?"

@@ -181,7 +181,8 @@ class Advice(Result):
     def scope(self) -> str:
         mode = "" if self.training else ", without gradients"
         return (
-            f"The advice holds for the traced path, shapes, device and requires_grad flags{mode}. "
+            "The advice holds for the traced path, shapes, device, autocast setting and "
+            + f"requires_grad flags{mode}. "
             + f"The edits were also run {listed(self.conditions)}. " * bool(self.edits and self.conditions)
             + "It counts bytes not allocated and promises no speed: race both versions with compare."
         )
