@@ -68,10 +68,15 @@ def _copy_aliases(group: list[Tensor]) -> list[Tensor]:
     ]
 
 
+def as_intermediate(t: Tensor) -> Tensor:
+    """A tensor over the same memory that requires a gradient, is no leaf, and has no other history."""
+    with torch.enable_grad():
+        return _Intermediate.apply(torch.empty(0, requires_grad=True), [t.detach()])
+
+
 def _with_role_of(original: Tensor, twin: Tensor) -> Tensor:
     if not original.is_leaf:
-        with torch.enable_grad():
-            return _Intermediate.apply(torch.empty(0, requires_grad=True), [twin])
+        return as_intermediate(twin)
     if isinstance(original, nn.Parameter):
         twin = nn.Parameter(twin, original.requires_grad)
     vars(twin).update(vars(original) if _is_plain(original) else {})

@@ -80,23 +80,24 @@ def _converted(dtype: torch.dtype, t: Tensor) -> Tensor:
     return t.to(dtype) if t.is_floating_point() else t
 
 
-class _Converting(TorchFunctionMode):
-    """Hands each operator converted copies of the `held` tensors, so the model is never copied as a whole."""
+class Substituting(TorchFunctionMode):
+    """Hands each operator `instead(t)` for each of the `held` tensors, however the code reaches them."""
 
-    def __init__(self, dtype: torch.dtype, held: list[Tensor]) -> None:
+    def __init__(self, held: list[Tensor], instead: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self._dtype, self._held = dtype, {id(t): t for t in held}
+        self._held, self._instead = {id(t): t for t in held}, instead
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = map_tensors(
-            lambda t: t.to(self._dtype) if id(t) in self._held else t, (args, kwargs or {})
+            lambda t: self._instead(t) if id(t) in self._held else t, (args, kwargs or {})
         )
         return func(*args, **kwargs)
 
 
 @contextmanager
 def _with_model_in(dtype: torch.dtype, held: list[Tensor]) -> Iterator[None]:
-    with torch.no_grad(), _Converting(dtype, held):  # autograd would keep every copy
+    """Each operator gets converted copies, so the model is never copied as a whole."""
+    with torch.no_grad(), Substituting(held, lambda t: t.to(dtype)):  # autograd would keep every copy
         yield
 
 

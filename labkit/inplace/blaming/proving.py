@@ -27,6 +27,7 @@ from labkit.core.repeats import discovering
 from labkit.core.settings import preserved_state
 from labkit.core.snapshot import Snapshot
 from labkit.core.trees import tensors_in
+from labkit.core.values import as_intermediate
 from labkit.edits import conditions
 from labkit.edits.conditions import Condition
 from labkit.edits.documents import Document
@@ -39,6 +40,8 @@ from labkit.inplace.blaming.errors import watch
 from labkit.inplace.blaming.sites import Sites
 from labkit.inplace.blaming.watcher import Watcher
 from labkit.internals import autograd
+from labkit.internals.tensors import plainly
+from labkit.internals.tensors import version as version_of
 
 _LOSS = "the loss of backward pass"
 
@@ -55,6 +58,9 @@ class Prover:
     def __init__(self, call: Call, snapshot: Snapshot, stays_compiled: bool) -> None:
         self._call, self._snapshot, self._stays_compiled = call, snapshot, stays_compiled
         self.runs = 0
+        with plainly():
+            held = instances(Tensor, snapshot.found)
+            self._overwritten = [t for t in held if not t.is_leaf and version_of(t)]
         self._running = Version()
         self._with_gradients = True
         self._expected: list[tuple[Condition, Values, set[str]]] = []
@@ -76,8 +82,20 @@ class Prover:
         for rebuild in self._running.rebuilds:
             rebuild(instances(nn.Module, self._snapshot.found))
         stance = torch.compiler.set_stance("force_eager") if eagerly else nullcontext()
-        with stance, preserved_state(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        unseen = io.StringIO()
+        with (
+            stance,
+            preserved_state(),
+            redirect_stdout(unseen),
+            redirect_stderr(unseen),
+            self._without_old_writes(),
+        ):
             yield
+
+    def _without_old_writes(self) -> AbstractContextManager[Any]:
+        """After `x += f(x)`, the history of the caller's `x` holds the broken run. It cannot be put back."""
+        twins = {id(t): as_intermediate(t) for t in self._overwritten}
+        return conditions.Substituting(self._overwritten, lambda t: twins[id(t)]) if twins else nullcontext()
 
     def _forward_values(
         self, condition: Condition, also: Callable[[FrameType], None] | None = None

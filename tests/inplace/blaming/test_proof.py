@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labkit import blame
+from labkit.internals import nodes
 from tests.inplace.blaming.test_patches import HEADER, defined
 from tests.witness import Witness
 
@@ -165,3 +166,14 @@ def test_a_clean_step_runs_once_and_a_broken_one_counts_once(tmp_path):
     assert (len(seen.notes), report.proof_runs) == (1, 0)
     report = blame(step, w := torch.zeros(2, requires_grad=True), seen, True)
     assert report.proof_runs and report.findings[0].patch and w.grad.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("is_an_argument", [True, False])
+@pytest.mark.parametrize("has_a_history", [True, False])
+def test_a_step_that_overwrites_its_input_gets_a_patch(has_a_history, is_an_argument, tmp_path):
+    source = f"{HEADER}def step(x, layer):\n    x += layer(x)\n    x += layer(x)\n    x.sum().backward()\n"
+    step, layer = defined(tmp_path / "mine.py", source)["step"], torch.nn.Linear(3, 3)
+    x = torch.ones(3, requires_grad=has_a_history).clone()
+    report = blame(step, x, layer) if is_an_argument else blame(lambda: step(x, layer))
+    assert len(report.findings) == 2 and report.findings[0].diff.count("layer(x.clone())") == 2
+    assert x._version == 2 and len(list(nodes.nodes_behind([x.grad_fn]))) < 20
