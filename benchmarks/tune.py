@@ -98,7 +98,7 @@ def measure(name: str) -> None:
     passed, seconds = {trial.name for trial in result.timed}, result.baseline.seconds or 0
     with bench_for(Call(step, batch)) as bench:
         remedies = [
-            r for kind in MENU for r in kind.offers(bench.step) if r.name in passed and not r.for_memory
+            r for kind in MENU for r in kind.offers(bench.step) if r.name in passed and not r.only_shown
         ]
         subsets = (s for size in range(len(remedies) + 1) for s in itertools.combinations(remedies, size))
         choices = [

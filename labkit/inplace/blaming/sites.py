@@ -11,7 +11,7 @@ from types import CodeType, FrameType
 import torch
 from torch import nn
 
-from labkit.core.frames import Location, is_users, locate
+from labkit.core.frames import Location, is_library, is_users, locate
 from labkit.internals import autograd
 
 _OPTIMIZER_FILE = sys.modules[torch.optim.Optimizer.__module__].__file__
@@ -60,7 +60,7 @@ class Sites:
             elif code.co_filename == _OPTIMIZER_FILE:
                 # A step's closure is called from here too, but it is the user's code and comes first.
                 in_optimizer = in_optimizer or user is None or _is_optimizer_method(user)
-            elif user is None and is_users(frame):
+            elif user is None and not is_library(code.co_filename) and is_users(frame):
                 user = frame
             elif code.co_name == "compile_wrapper":
                 compiled = compiled or autograd.is_compiled_call(frame)
