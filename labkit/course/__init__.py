@@ -4,7 +4,7 @@ lesson        `begin` and `finish`
 prediction    a question, its buttons and the learner's guess
 options       the rules that turn a measurement into one of a question's options
 measurement   `measuring`, `timing` and `reveal`, which tie a measurement to its question
-stopping      what Stop does to Run All and to later cells
+cells/        follows the running cells: edits, Stop, and times from a busy machine
 scoring       exercises, which stand in exercises/
 progress      the progress file. overview shows it on the start page
 drawings/     the diagrams
@@ -19,6 +19,7 @@ from typing import Any
 _MODULES = {
     "core.devices": ["synchronize"],
     "core.settings": ["using_threads"],
+    "course.cells.watcher": ["as_it_ran"],
     "course.drawings": ["diagram"],
     "course.errors": ["expect_error"],
     "course.explorer": ["explore"],

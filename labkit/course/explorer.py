@@ -10,8 +10,7 @@ from typing import Any
 import ipywidgets
 
 from labkit.core.interrupts import stop_requested
-from labkit.course.errors import error_html
-from labkit.course.output import WidgetWithCopy
+from labkit.course.output import WidgetWithCopy, error_html
 from labkit.course.stopping import noticing_stop
 from labkit.views import html
 from labkit.views.base import render

@@ -11,9 +11,11 @@ import torch
 from IPython.core.getipython import get_ipython
 
 from labkit.core.devices import CPU, about, accelerators_in_use, free_memory
-from labkit.course import progress, stopping
+from labkit.course import progress
+from labkit.course.cells.shipped import Shipped
+from labkit.course.cells.watcher import watch
 from labkit.course.output import note, on_colab, show
-from labkit.course.syllabus import LAYERS, LESSONS, Lesson
+from labkit.course.syllabus import LAYERS, LESSONS, Lesson, notebooks_folder
 from labkit.machine import Host, host
 from labkit.units import format_bytes
 from labkit.views.base import render
@@ -34,7 +36,7 @@ def begin(number: str) -> Host:
     if shell := get_ipython():
         assert shell.extension_manager is not None
         shell.extension_manager.load_extension("labkit")
-        stopping.watch(shell)
+        watch(shell, Shipped(notebooks_folder() / _current.file))
     machine = host()
     torch.set_num_threads(machine.threads)
     torch.manual_seed(0)

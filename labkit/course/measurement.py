@@ -16,8 +16,10 @@ from typing import Any
 import torch
 
 from labkit.core.interrupts import stop_requested
+from labkit.course.cells.shipped import Change
+from labkit.course.cells.watcher import as_it_ran, changed_in_words, changes_behind_this_statement, rest_on
 from labkit.course.output import note, show
-from labkit.course.prediction import STOPPED, Measurement, Outcome, Prediction, asked
+from labkit.course.prediction import STOPPED, Measurement, Outcome, asked, hand_over
 from labkit.layers import XRay, ceilings
 from labkit.layers.result import ABOVE_THE_ROOF
 from labkit.machine.load import ENOUGH_CORES, cores_left, read_load
@@ -27,6 +29,7 @@ from labkit.views.base import render
 MOST_TRIES = 3
 MOST_RETRY_S = 10  # after this long, a second try is the last
 LONGER, LONGEST = 3, 27
+UNFINISHED = Measurement(flaw="stopped")  # what a question has until its block ends
 
 
 def _assigned(frame: FrameType) -> dict[str, Any]:
@@ -44,13 +47,10 @@ def _results(measurement: Measurement) -> Iterator[Any]:
         yield from held if isinstance(value, dict | list | tuple) else [value]
 
 
-def _predictions(ids: Sequence[str]) -> list[Prediction]:
-    """The questions that have been asked. Until their block ends, its measurement counts as stopped."""
-    found = list(filter(None, map(asked, ids)))
-    for prediction in found:
-        prediction.follow_edits()
-        prediction.take(Measurement(flaw="stopped"))
-    return found
+def _hand_over(ids: Sequence[str], measurement: Measurement) -> None:
+    measurement = replace(measurement, changes=changes_behind_this_statement())
+    for id in ids:
+        hand_over(id, measurement)
 
 
 def _finished(measurement: Measurement) -> Measurement:
@@ -93,10 +93,9 @@ def measuring(*ids: str) -> AbstractContextManager[None]:
 
     @contextmanager
     def block() -> Iterator[None]:
-        predictions = _predictions(ids)
+        _hand_over(ids, UNFINISHED)
         yield
-        for prediction in predictions:
-            prediction.take(_finished(Measurement(_assigned(frame))))
+        _hand_over(ids, _finished(Measurement(_assigned(frame))))
 
     return block()
 
@@ -106,8 +105,9 @@ def timing(*ids: str) -> Iterator[None]:
 
     The loop runs once. It runs again if other programs disturbed it or a result is above the roof.
     """
-    frame, predictions, threads = sys._getframe(1), _predictions(ids), torch.get_num_threads()
-    stretch, start = max((p.next_stretch for p in predictions), default=1), time.perf_counter()
+    frame, threads, start = sys._getframe(1), torch.get_num_threads(), time.perf_counter()
+    _hand_over(ids, UNFINISHED)
+    stretch = max((prediction.next_stretch for prediction in map(asked, ids) if prediction), default=1)
     if stretch > 1:
         note(f"Measuring {stretch} times as long as usual, since the last result was inconclusive.")
     for tries in range(1, MOST_TRIES + 1):
@@ -125,8 +125,7 @@ def timing(*ids: str) -> Iterator[None]:
         time.sleep(scaled(1))  # the usual culprit is the browser, drawing the output of the cell before
         for roof in {ray.hardware.ceilings for ray in _above_the_roof(measurement)}:
             ceilings(roof.device, roof.dtype, refresh=True)
-    for prediction in predictions:
-        prediction.take(measurement)
+    _hand_over(ids, measurement)
 
 
 def _arguments(read: Callable[..., Any], measurement: Measurement, id: str) -> dict[str, Any]:
@@ -165,6 +164,12 @@ def _outcome(measurement: Measurement, possible: list[str], evidence: str) -> Ou
     )
 
 
+def _edited(measurement: Measurement, changes: Sequence[Change], evidence: str) -> Outcome:
+    advice = f"{changed_in_words(changes)} The question was about the original code, so this is not scored."
+    warning = f" Do not trust its times. {measurement.cause}" if measurement.cause else ""
+    return Outcome("edited", (), evidence, advice + warning, "\n".join(change.diff for change in changes))
+
+
 def reveal(id: str) -> Callable[[Callable[..., tuple[Any, str]]], None]:
     """Decorates a function that reads the measurement of prediction `id`, and shows the outcome at once.
 
@@ -181,7 +186,11 @@ def reveal(id: str) -> Callable[[Callable[..., tuple[Any, str]]], None]:
             return prediction.show_outcome(Outcome("not measured", advice=advice))
         if measurement.flaw == "stopped":
             return prediction.show_outcome(STOPPED)
+        rest_on(measurement.changes)
         value, evidence = read(**_arguments(read, measurement, id))
+        evidence = as_it_ran(evidence)
+        if changes := prediction.other_experiment(measurement):
+            return prediction.show_outcome(_edited(measurement, changes, evidence))
         outcome = _outcome(measurement, prediction.rule.possible(value, measurement.timed), evidence)
         longer = outcome.status == "inconclusive" and measurement.timed
         prediction.next_stretch = min(LONGER * measurement.stretch, LONGEST) if longer else 1

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import secrets
 import sys
+import traceback
 from typing import Any
 
 from IPython.display import display
 
+from labkit.core.frames import is_library, locate
 from labkit.views.base import render
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -24,6 +26,20 @@ def show(markup: str, text: str, *, metadata: dict[str, Any] | None = None, **op
 def note(text: str, tone: str = "info") -> None:
     """Display one line. Text between backticks is set as code."""
     show(render("note.html", text=text, tone=tone), text)
+
+
+def error_html(error: BaseException, kicker: str, excuse: str = "") -> str:
+    """With an `excuse`, that is what shows, and the error is folded under it."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not is_library(f.filename)]
+    return render(
+        "error.html",
+        kicker=kicker,
+        excuse=excuse,
+        kind=type(error).__name__,
+        message=str(error).strip(),
+        lines=[locate(frame.filename, frame.lineno or 0) for frame in frames[-3:]],
+        traceback="".join(traceback.format_exception(error)),
+    )
 
 
 class Card:

@@ -6,16 +6,19 @@ import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import ipywidgets
 
-from labkit.course import progress, stopping
+from labkit.course import progress
+from labkit.course.cells.shipped import Change
+from labkit.course.cells.watcher import cell_is_unfinished, running
 from labkit.course.options import Interval, Options
 from labkit.course.output import Card, WidgetWithCopy
 from labkit.views.base import render
 
-Status = Literal["answered", "inconclusive", "disturbed", "impossible", "stopped", "not measured"]
+Status = Literal["answered", "inconclusive", "disturbed", "impossible", "edited", "stopped", "not measured"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,11 @@ class Measurement:
     stretch: int = 1  # its time budgets were multiplied by this
     flaw: Status | None = None
     cause: str = ""
+    changes: tuple[Change, ...] = ()  # the learner's edits that went into it
+
+    @property
+    def shows_the_answer(self) -> bool:
+        return bool(self.values) or self.flaw is None
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class Outcome:
     possible: Sequence[str] = ()
     evidence: str = ""
     advice: str = ""
+    diff: str = ""  # from the lesson's code to the learner's
 
     @property
     def answer(self) -> str | None:
@@ -48,6 +57,10 @@ def _digest(*texts: str) -> str:
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:12]
 
 
+def _mark_shown(measurement: Measurement, record: progress.Record) -> None:
+    record["shown"] = record.get("shown") or measurement.shows_the_answer
+
+
 class Prediction:
     """The guess lives in the progress file. Nothing waits for a click, so Run All goes straight through."""
 
@@ -59,6 +72,7 @@ class Prediction:
         self._question, self._progress = question, progress.current()
         self.question = question() if callable(question) else question
         self.id = id or _digest(self.question, *self.options)
+        self._is_the_lessons = running().is_as_shipped
         self.measurement: Measurement | None = None
         self.next_stretch = 1
         self._outcome: Outcome | None = None
@@ -86,6 +100,25 @@ class Prediction:
     def _is_locked(self, record: progress.Record) -> bool:
         return bool(record.get("shown") and self._guess_in(record))
 
+    def _scored_in(self, record: progress.Record) -> str | None:
+        answer = record.get("answer")
+        return answer if record.get("status") == "answered" and answer in self.options else None
+
+    def _would_take_away(self, record: progress.Record, outcome: Outcome) -> bool:
+        """An unscored run never replaces a scored one, and no run takes a right guess away."""
+        scored = self._scored_in(record)
+        was_right = scored == self._guess_in(record) and not record.get("late")
+        return scored is not None and outcome.answer != scored and (outcome.answer is None or was_right)
+
+    def other_experiment(self, measurement: Measurement) -> list[Change]:
+        """The edits after which a measurement no longer answers this question.
+
+        A question that quotes a variable has new words for its new value, so that edit is not among them.
+        """
+        quoted = set(getattr(getattr(self._question, "__code__", None), "co_names", ()))
+        edits = [change for change in measurement.changes if not (change.invited or change.names <= quoted)]
+        return edits if self._is_the_lessons else []
+
     def _edit(self, change: Callable[[progress.Record], object]) -> None:
         def apply(record: progress.Record) -> None:
             record.update(question=self.question, options=self.options)
@@ -105,6 +138,7 @@ class Prediction:
     def _view(self, part: str, record: progress.Record) -> tuple[str, str]:
         """The HTML of one of prediction.html's parts, and its plain text."""
         outcome = self._outcome if part == "outcome" else None
+        standing = self._standing(record) if outcome and self._would_take_away(record, outcome) else ""
         markup = render(
             "prediction.html",
             part=part,
@@ -114,11 +148,17 @@ class Prediction:
             shown=record.get("shown"),
             late=record.get("late"),
             outcome=outcome,
+            standing=standing,
         )
         if outcome is None:
             return markup, f"Predict: {self.question} ({' / '.join(self.options)})"
         verdict = f"Measured: {outcome.answer}." if outcome.answer else f"Not scored: {outcome.status}."
-        return markup, " ".join(filter(None, [verdict, outcome.evidence, outcome.advice]))
+        return markup, " ".join(filter(None, [verdict, outcome.evidence, outcome.advice, standing]))
+
+    def _standing(self, record: progress.Record) -> str:
+        scored = self._scored_in(record)
+        right = ", as you predicted" if scored == self._guess_in(record) and not record.get("late") else ""
+        return f"Your earlier result is kept: “{scored}”{right}."
 
     def _refresh(self) -> None:
         record = self._progress.entry("predictions", self._key)
@@ -153,31 +193,42 @@ class Prediction:
         self._outcome = Outcome(
             "not measured", advice="You measured again. Run this cell for the new result."
         )
-        seen = bool(measurement.values) or measurement.flaw is None
-        self._edit(lambda record: record.update(shown=record.get("shown") or seen))
+        self._edit(partial(_mark_shown, measurement))
 
     def show_outcome(self, outcome: Outcome, figures: Mapping[str, Interval] | None = None) -> None:
         self._outcome, self._revealed = outcome, None
-        if outcome.status not in ("stopped", "not measured"):
+        if outcome.status not in ("edited", "stopped", "not measured"):
             numbers = {
                 name: [float(end) if math.isfinite(end) else None for end in astuple(interval)]
                 for name, interval in (figures or {}).items()
             }
-            result = {"status": outcome.status, "answer": outcome.answer, "figures": numbers}
-            self._edit(lambda record: record.update(result, possible=list(outcome.possible), shown=True))
+            result: progress.Record = {"status": outcome.status, "answer": outcome.answer, "figures": numbers}
+            result |= {"possible": list(outcome.possible), "shown": True}
+            self._edit(lambda record: self._would_take_away(record, outcome) or record.update(result))
         self._revealed = Card(*self._view("outcome", self._progress.entry("predictions", self._key)))
 
     def reveal(self, answer: str | int, evidence: str = "") -> None:
         """Show an option that the caller worked out, given as its text or index. Lessons use `@reveal`."""
         decided = Outcome("answered", [self.rule.named(answer)], evidence)
-        self.show_outcome(STOPPED if stopping.cell_is_affected() else decided)
+        self.show_outcome(STOPPED if cell_is_unfinished() else decided)
 
 
 _ASKED: dict[str, Prediction] = {}
+_UNASKED: dict[str, Measurement] = {}  # taken while the learner had passed over the question's cell
 
 
 def asked(id: str) -> Prediction | None:
     return _ASKED.get(id)
+
+
+def hand_over(id: str, measurement: Measurement) -> None:
+    """Give a measurement to its question, or keep it until that is asked."""
+    if prediction := asked(id):
+        prediction.follow_edits()
+        prediction.take(measurement)
+    else:
+        _UNASKED[id] = measurement
+        progress.current().edit_entry("predictions", id, partial(_mark_shown, measurement))
 
 
 def predict(
@@ -192,5 +243,7 @@ def predict(
     if earlier and (earlier.question, earlier.options) == (prediction.question, prediction.options):
         earlier.rule, prediction = prediction.rule, earlier  # a rerun of the cell keeps the measurement
     _ASKED[prediction.id] = prediction
+    if prediction.id in _UNASKED:
+        prediction.take(_UNASKED.pop(prediction.id))
     prediction.ask()
     return prediction

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from labkit.course.cells.watcher import as_it_ran
 from labkit.course.output import show
 from labkit.timing import Comparison, Speedup
 from labkit.units import format_ratio
@@ -34,4 +35,5 @@ def in_words(race: Comparison, name: str, over: str | None = None) -> str:
 
 def conclude(text: str) -> None:
     """Show a sentence as this run's answer. Text between backticks is set as code."""
+    text = as_it_ran(text)
     show(render("conclusion.html", text=text), text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -41,3 +42,9 @@ LESSONS = (
     Lesson("12", "Capstone", (1, 2, 3, 4, 5), "12-capstone.ipynb"),
     Lesson("13", "Your own training script", (1, 2, 3), "13-your-own-script.ipynb"),
 )
+
+
+def notebooks_folder() -> Path:
+    """A wheel has the course's notebooks inside the package, a checkout beside it."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from labkit.course.syllabus import notebooks_folder
 from labkit.publish import PublishError
 
 START_PAGE = "start-here.ipynb"
@@ -16,9 +17,6 @@ def notebooks_in(folder: Path) -> list[Path]:
 
 
 def course_notebooks() -> list[Path]:
-    """A wheel has the notebooks inside the package, a checkout beside it."""
-    package = Path(__file__).resolve().parents[1]
-    for folder in (package / "notebooks", package.parent / "notebooks"):
-        if found := notebooks_in(folder):
-            return found
-    raise PublishError(f"The course's notebooks are missing from {package}. Install labkit again.")
+    if found := notebooks_in(notebooks_folder()):
+        return found
+    raise PublishError(f"The course's notebooks are missing from {notebooks_folder()}. Install labkit again.")

@@ -9,6 +9,7 @@ def shown(monkeypatch):
     bundles = []
     monkeypatch.setattr(output, "display", lambda bundle, **options: bundles.append(bundle))
     monkeypatch.setattr(prediction, "_ASKED", {})
+    monkeypatch.setattr(prediction, "_UNASKED", {})
     monkeypatch.setattr(progress, "_current", progress.LessonProgress())
     return bundles
 

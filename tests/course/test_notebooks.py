@@ -10,8 +10,8 @@ import nbformat
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
+from labkit.course.cells.statements import variables_of
 from labkit.course.drawings import drawings
-from labkit.course.stopping import variables_of
 from labkit.course.syllabus import LESSONS
 
 FOLDER = Path(__file__).parents[2] / "notebooks"

@@ -5,7 +5,7 @@ import os
 import pytest
 from jupyter_client.manager import start_new_kernel
 
-from labkit.course.stopping import variables_of
+from labkit.course.cells.statements import variables_of
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends itself SIGINT")
 
