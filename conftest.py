@@ -26,3 +26,11 @@ def pytest_runtest_setup(item):
 
         if not (feature := host("cpu").compile):
             pytest.skip(feature.reason)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quiet_machine():
+    """The other test process would add the warning about load to results, and make short races wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("labkit.machine.load.cores_left_since", lambda before: None)
+        yield

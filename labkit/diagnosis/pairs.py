@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from labkit.core.frames import Location
 from labkit.core.results import Result, with_text_only_of
 from labkit.diagnosis.result import PHASE_NAMES, DiagnosedRun, Finding, Phase
+from labkit.machine.load import distrust
 from labkit.units import format_bytes, format_seconds, format_share, text_table
 
 BEYOND_NOISE = 1.2  # two runs of one program can differ by this much
@@ -53,6 +54,10 @@ def _sampling_error(run: DiagnosedRun, phase: Phase) -> float:
 class SideBySide(Result):
     before: DiagnosedRun
     after: DiagnosedRun
+
+    @property
+    def disturbed(self) -> str:
+        return self.before.disturbed or self.after.disturbed
 
     @property
     def exact(self) -> list[Row]:
@@ -139,7 +144,7 @@ class SideBySide(Result):
             f"Before: {self.before.name}. After: {self.after.name}.",
             "\n".join(map(str, self.lines)),
         )
-        return "\n\n".join(filter(None, [head, *tables, lines, self.caution]))
+        return "\n\n".join(filter(None, [head, distrust(self.disturbed), *tables, lines, self.caution]))
 
 
 def side_by_side(before: DiagnosedRun, after: DiagnosedRun) -> SideBySide:

@@ -77,7 +77,7 @@ def report(
     series = stages.series if stages.counted else None
     return DiagnosedRun(
         name=name,
-        machine=replace(host(evidence.peak.device.partition(",")[0]), threads=session.threads).summary,
+        machine=replace(host(session.device), threads=session.threads).summary,
         steps=series.count if series else None,
         step_marker=str(series.marker) if series else "",
         step_seconds=step_seconds if series else None,
@@ -92,6 +92,7 @@ def report(
         counts=evidence.counts,
         error=_in_words(error) if error else "",
         notes=tuple(_notes(session, stages, case)),
+        disturbed=session.load.cause,
     )
 
 

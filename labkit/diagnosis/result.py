@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, get_args
 
 from labkit.core.frames import Location
 from labkit.core.results import Result, with_text_only_of
+from labkit.machine.load import distrust
 from labkit.memory.result import Kind
 from labkit.units import format_bytes, format_seconds, format_share, plural
 
@@ -168,6 +169,7 @@ class DiagnosedRun(Result):
     counts: Counts | None = None
     error: str = ""  # what ended the program, if it failed or was interrupted
     notes: tuple[str, ...] = ()
+    disturbed: str = ""  # why the times are not to be trusted, if other programs took cores meanwhile
 
     @property
     def seconds(self) -> float:
@@ -239,6 +241,7 @@ class DiagnosedRun(Result):
         text = [
             f"{self.name}: {self.pace}",
             *_wrapped(self.error and f"Ended early by {self.error}"),
+            *_wrapped(distrust(self.disturbed)),
             self.summary,
         ]
         for number, finding in enumerate(self.findings[:3], 1):

@@ -35,6 +35,7 @@ from labkit.layers.result import (
 from labkit.layers.verdict import judge
 from labkit.machine import host
 from labkit.machine.ceilings import FLOAT_TYPES, Ceilings, ceilings
+from labkit.machine.load import threads_to_feed, watching_load
 from labkit.units import plural
 
 
@@ -53,10 +54,11 @@ def xray(fn: Callable[..., Any], *args: Any, budget_s: float = 0.3, **kwargs: An
     call = Call(fn, args, kwargs)
     with repeating(call) as repeats:
         subject = measuring.Subject(repeats)
-        timings = measuring.time_calls(subject, scaled(budget_s))
-        seconds = statistics.median(timing.seconds for timing in timings)
-        whole = measuring.outline(subject, seconds)
-        stats, watched_seconds = measuring.detail(subject, whole)
+        with watching_load(threads_to_feed(subject.device)) as load:
+            timings = measuring.time_calls(subject, scaled(budget_s))
+            seconds = statistics.median(timing.seconds for timing in timings)
+            whole = measuring.outline(subject, seconds)
+            stats, watched_seconds = measuring.detail(subject, whole)
         bytecodes, calls = measuring.bytecodes(subject)
         saved, threads = measuring.saved_tensors(subject), torch.get_num_threads()
     device, mutates, not_put_back = subject.device, repeats.mutates, repeats.snapshot.notes()
@@ -119,7 +121,6 @@ def xray(fn: Callable[..., Any], *args: Any, budget_s: float = 0.3, **kwargs: An
         f"The profiler cannot time {device.type} kernels. {estimated}": not kind.reports_kernel_times,
         f"The profiler lost {plural(stats.lost_kernels, 'kernel')}. {estimated}": stats.lost_kernels,
         f"Allocations on {device.type} cannot be counted.": not kind.reports_allocations,
-        "Other programs were busy while the ceilings were measured, so these may be low.": roofs.disturbed,
         "The call is above its roof. It does less work than its shapes suggest, or uses TF32, or the "
         "machine was busy when the ceilings were measured: ceilings(refresh=True).": too_fast,
     }
@@ -154,6 +155,7 @@ def xray(fn: Callable[..., Any], *args: Any, budget_s: float = 0.3, **kwargs: An
             "the verdict's shares",
         ),
         notes=(*not_put_back, *(note for note, applies in notes.items() if applies)),
+        disturbed=load.cause or roofs.cause,
     )
 
 

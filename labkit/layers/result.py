@@ -10,6 +10,7 @@ from labkit.core.frames import Location
 from labkit.core.results import Result, with_text_only_of
 from labkit.core.trees import dtype_name
 from labkit.machine.ceilings import Ceilings, format_rate
+from labkit.machine.load import distrust
 from labkit.units import format_bytes, format_seconds, plural, three_digits
 
 Bound = Literal["overhead", "memory", "compute"]
@@ -154,6 +155,7 @@ class XRay(Result):
     measured: tuple[str, ...]
     estimated: tuple[str, ...]
     notes: tuple[str, ...]
+    disturbed: str = ""  # why the times are not to be trusted, if other programs took cores meanwhile
 
     @property
     def verdict(self) -> Bound:
@@ -215,6 +217,7 @@ class XRay(Result):
         return "\n".join(
             [
                 f"xray of {self.name}: {format_seconds(self.seconds)} a call ({self.machine})",
+                *filter(None, [distrust(self.disturbed)]),
                 *(f"  {n} {layer:<21} {text}" for n, (layer, text) in enumerate(self.summaries().items(), 1)),
                 *self._costliest_lines(),
                 f"Verdict: {self.verdict}-bound ({shares})",

@@ -1,7 +1,8 @@
 """This machine and what works on it.
 
 `description` is `host()`, `features` tries the optional parts of torch, `ceilings` measures the best rates,
-`load` and `system` read the operating system's counters, and `processes` starts other interpreters.
+`load` tells whether other programs disturbed a measurement, `system` reads the operating system's counters,
+and `processes` starts other interpreters.
 """
 
 from labkit.core.devices import require_memory

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 import mmap
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch.nn import functional
@@ -20,11 +18,9 @@ from labkit.core.results import Result
 from labkit.core.settings import using_threads
 from labkit.core.trees import dtype_name
 from labkit.machine.description import host
-from labkit.machine.load import ENOUGH_CORES, SHORTEST_S, cores_left, read_load
+from labkit.machine.load import distrust, threads_to_feed, watching_load
 from labkit.machine.system import caches, page_faults
 from labkit.units import format_bytes, format_seconds, plural, three_digits
-
-T = TypeVar("T")
 
 MiB = 2**20
 FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
@@ -94,8 +90,14 @@ class Ceilings(Result):
         threads = f", {plural(self.threads, 'thread')}" if self.device.type == "cpu" else ""
         return f"Measured ceilings of {self.device}{threads}{', on a busy machine' * self.disturbed}"
 
+    @property
+    def cause(self) -> str:
+        """Why these figures are not to be trusted, or "" if they are."""
+        return "Other programs were busy while the ceilings were measured." if self.disturbed else ""
+
     def __repr__(self) -> str:
-        return "\n".join([self.title, *(f"  {name}: {value}" for name, value in self.facts().items())])
+        facts = (f"  {name}: {value}" for name, value in self.facts().items())
+        return "\n".join(filter(None, [self.title, distrust(self.cause), *facts]))
 
 
 def best_seconds(work: Callable[[], object], device: torch.device, budget_s: float) -> float:
@@ -194,12 +196,10 @@ def best_of(a: Ceilings, b: Ceilings) -> Ceilings:
     )
 
 
-def _while_busy(device: torch.device, work: Callable[[], T]) -> tuple[T, bool]:
-    """What `work` returns, and whether other programs meanwhile took cores that the device needs."""
-    before, result = read_load(), work()
-    cores = cores_left(before, read_load())
-    needed = 1 if about(device).is_accelerator else min(torch.get_num_threads(), host("cpu").cores)
-    return result, cores is not None and cores < ENOUGH_CORES * needed
+def _is_busy(device: torch.device) -> bool:
+    with watching_load(threads_to_feed(device)) as load:
+        pass
+    return bool(load.cause)
 
 
 _KNOWN: dict[tuple[torch.device, int | None], dict[tuple[torch.dtype, str], Ceilings]] = {}
@@ -220,14 +220,15 @@ def ceilings(
     device, precision = kind.numbered(), (dtype, kind.product_precision())
     known = _KNOWN.setdefault((device, None if kind.is_accelerator else torch.get_num_threads()), {})
     earlier = None if refresh else known.get(precision)
-    if earlier and (not earlier.disturbed or _while_busy(device, partial(time.sleep, 1.1 * SHORTEST_S))[1]):
+    if earlier and (not earlier.disturbed or _is_busy(device)):
         return earlier
     memory = None if refresh else next((other for other in known.values() if not other.disturbed), None)
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        found, busy = _while_busy(device, partial(_measure, device, dtype, memory))
-        if busy and not kind.is_accelerator and found.threads > 1:
+        with watching_load(threads_to_feed(device)) as load:
+            found = _measure(device, dtype, memory)
+        if load.cause and not kind.is_accelerator and found.threads > 1:
             # Threads that wait for a busy core can be a hundred times slower than one thread alone.
             with using_threads(1):
                 found = best_of(found, _measure(device, dtype, memory))
-    known[precision] = replace(best_of(found, earlier or found), disturbed=busy)
+    known[precision] = replace(best_of(found, earlier or found), disturbed=bool(load.cause))
     return known[precision]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from labkit.core.devices import out_of_memory
+from labkit.machine.load import distrust
 from labkit.timing import Comparison, Speedup
 from labkit.units import format_ratio
 
@@ -36,6 +37,7 @@ class Row:
             raise KeyboardInterrupt  # `compare` absorbed it, and the remaining experiments should not start
         over = comparison.baseline if over is None else over
         speedup = comparison.speedup(variant, over)
+        note = " ".join(filter(None, [distrust(comparison.disturbed), note]))
         return cls(case, variant, over, comparison.seconds(variant), speedup, at_least, note)
 
     @classmethod

@@ -14,6 +14,7 @@ from labkit.core.agreement import Tolerance
 from labkit.core.clock import scaled
 from labkit.core.interrupts import guarded, raise_if_stopped, run_interruptibly
 from labkit.core.settings import preserved_state
+from labkit.machine.load import threads_to_feed, watching_load
 from labkit.timing.inputs import Arguments
 from labkit.timing.progress import advance, progress_bar
 from labkit.timing.results import Comparison, Sweep
@@ -108,12 +109,13 @@ def compare(
     ):
         compared, errors = race.start(checked if check else [], Tolerance(rtol, atol), lossy)
         race.warm_up(functools.partial(advance, bar, 0))
-        try:
-            race.run(budget_s, rule, functools.partial(advance, bar))
-        except KeyboardInterrupt:
-            if not race.rounds:
-                raise
-            interrupted = True
+        with watching_load(threads_to_feed(*race.devices)) as load:
+            try:
+                race.run(budget_s, rule, functools.partial(advance, bar))
+            except KeyboardInterrupt:
+                if not race.rounds:
+                    raise
+                interrupted = True
     return Comparison(
         timings={name: race.timing(name) for name in variants},
         title=title,
@@ -128,6 +130,7 @@ def compare(
         restored=restore,
         changed_weights=race.changed_weights(),
         notes=race.notes(),
+        disturbed=load.cause,
     )
 
 
@@ -180,4 +183,5 @@ def sweep(
                 break
             advance(bar, len(done) / len(values))
     interrupted = len(done) < len(values) or done[-1].interrupted
-    return Sweep(parameter, values[: len(done)], tuple(done), title, interrupted)
+    disturbed = next((comparison.disturbed for comparison in done if comparison.disturbed), "")
+    return Sweep(parameter, values[: len(done)], tuple(done), title, interrupted, disturbed)

@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any
 
 from labkit.core.results import Result
+from labkit.machine.load import distrust
 from labkit.timing.statistics import Speedup, Verdict, median_interval, paired_speedup
 from labkit.timing.stopping import FAR_BEHIND
 from labkit.units import format_seconds, format_share, listed, plural, text_table
@@ -38,6 +39,7 @@ class Comparison(Result):
     restored: bool = False
     changed_weights: int = 0  # how many weight tensors the race left changed
     notes: tuple[str, ...] = ()
+    disturbed: str = ""  # why the times are not to be trusted, if other programs took cores meanwhile
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -154,7 +156,9 @@ class Comparison(Result):
         table = text_table(
             ["variant", "time", "speedup (95%)", "verdict", "first call", ""], map(row, self.names)
         )
-        return "\n".join(filter(None, [self.title, table, *self.notes, self.method]))
+        return "\n".join(
+            filter(None, [self.title, distrust(self.disturbed), table, *self.notes, self.method])
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -164,6 +168,7 @@ class Sweep(Result):
     comparisons: tuple[Comparison, ...]
     title: str
     interrupted: bool
+    disturbed: str = ""  # that of the first comparison that was disturbed
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -198,4 +203,6 @@ class Sweep(Result):
         pairs = zip(self.values, self.comparisons, strict=True)
         rows = [[value, *(cell(comparison, name) for name in self.names)] for value, comparison in pairs]
         table = text_table([self.parameter, *self.names], rows)
-        return "\n".join(filter(None, [self.title, table, *self.notes, self.method]))
+        return "\n".join(
+            filter(None, [self.title, distrust(self.disturbed), table, *self.notes, self.method])
+        )

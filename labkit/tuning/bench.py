@@ -26,6 +26,7 @@ from labkit.edits.proof import Values, values_of
 from labkit.internals import dynamo
 from labkit.internals.base import replaced
 from labkit.internals.profiler import profiler_is_running
+from labkit.machine.load import threads_to_feed, watching_load
 from labkit.memory import NoMemory, footprint
 from labkit.timing import Comparison
 from labkit.timing.results import Timing
@@ -249,12 +250,13 @@ class Bench:
         samples: dict[Choice, list[float]] = {choice: [] for choice in choices}
         order, shuffler, hosts = list(samples), random.Random(), choices[-1].remedies
         self.repeats.snapshot.restore()
-        for _ in clock.rounds(seconds, FEWEST_ROUNDS):
-            shuffler.shuffle(order)
-            for choice in order:
-                report()
-                self.repeats.snapshot.rewind()
-                samples[choice].append(self._under(choice, untimed + timed, sample, hosts=hosts))
+        with watching_load(threads_to_feed(self.step.device)) as load:
+            for _ in clock.rounds(seconds, FEWEST_ROUNDS):
+                shuffler.shuffle(order)
+                for choice in order:
+                    report()
+                    self.repeats.snapshot.rewind()
+                    samples[choice].append(self._under(choice, untimed + timed, sample, hosts=hosts))
         timing = functools.partial(Timing, calls_per_sample=timed, mutates=False)
         return Comparison(
             timings={c.name: timing(tuple(times), first_call=times[0]) for c, times in samples.items()},
@@ -264,4 +266,5 @@ class Bench:
             checked=True,
             interrupted=False,
             restored=True,
+            disturbed=load.cause,
         )

@@ -133,6 +133,7 @@ def tune(
             obstacle=obstacle,
             notes=tuple(_notes(search)),
             work=bench.step.work,
+            disturbed=search.disturbed,
         )
         vars(result)["_apply"] = bench.code_of(
             search.best if result.chosen else Choice()

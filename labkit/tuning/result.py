@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from labkit.core.results import Result
+from labkit.machine.load import distrust
 from labkit.timing import Speedup
 from labkit.tuning.checking import GRADIENTS, OUTPUTS, STEPS, WEIGHTS
 from labkit.tuning.choices import AS_IT_IS
@@ -75,6 +76,7 @@ class Tuning(Result):
     obstacle: str = ""  # why nothing could be tried
     notes: tuple[str, ...] = ()
     work: str = ""  # what one call of the step does, and so what was timed
+    disturbed: str = ""  # why the times are not to be trusted, if other programs took cores meanwhile
 
     @property
     def chosen(self) -> tuple[str, ...]:
@@ -204,6 +206,7 @@ class Tuning(Result):
         others += [f"Skipped {listed(names)}: {reason}." for reason, names in self.skipped.items()]
         parts = [
             f"tune({self.name}) on {self.device}. {self.summary}",
+            distrust(self.disturbed),
             textwrap.indent(self.code, "    "),
             table,
             "\n".join(filter(None, [self.passed_over, *others, self.check, *self.notes])),

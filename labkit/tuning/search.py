@@ -42,6 +42,7 @@ class Search:
         self.bench, self.end, self.most_error, self.report = bench, end, most_error, report
         self.trials: dict[Choice, Trial] = {}
         self.best, self._budget_s = Choice(), end - clock.now()
+        self.disturbed = ""  # that of the first race that was disturbed
         self.plain = bench.observe(Choice())
         self.step_s = min(self.plain.seconds)
         self.baseline = Trial((), "timed", seconds=self.step_s, speedup=Speedup(1, 1, 1))
@@ -181,7 +182,9 @@ class Search:
     def _race(self, choices: list[Choice], most_s: float, label: str, length: int = 1) -> Comparison:
         entrants = list(dict.fromkeys([Choice(), *choices]))
         seconds = min(length * self._race_s(len(entrants)), most_s)
-        return self.bench.race(entrants, self.step_s, seconds, lambda: self.report(label))
+        race = self.bench.race(entrants, self.step_s, seconds, lambda: self.report(label))
+        self.disturbed = self.disturbed or race.disturbed
+        return race
 
     def confirm(self) -> Comparison | None:
         """The best of many trials is partly the luckiest. A fresh race has no such bias."""

@@ -12,6 +12,7 @@ import plotly.graph_objects as go
 from markupsafe import Markup, escape
 
 from labkit import units
+from labkit.machine.load import distrust
 from labkit.views.code import highlight
 from labkit.views.colours import colours_for, known_colour
 
@@ -60,7 +61,7 @@ environment.filters.update(
     ticks=ticks,
     highlight=highlight,
 )
-environment.globals.update(colours_for=colours_for, known_colour=known_colour)
+environment.globals.update(colours_for=colours_for, known_colour=known_colour, distrust=distrust)
 
 
 @functools.cache

@@ -12,12 +12,14 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from labkit.machine.load import distrust
 from labkit.timing import Speedup
 from labkit.units import format_ratio
 from labkit.views.base import measured_on
 from labkit.views.colours import INK, PALETTE, colours_for, translucent
 
 GRID = "rgba(128,136,146,0.22)"
+WARNING, _WARNING_HEIGHT = "#d99400", 50
 _AXIS = {
     "gridcolor": GRID,
     "zerolinecolor": GRID,
@@ -60,6 +62,34 @@ def new_figure(
     if device is not None:
         chart.update_layout(title_subtitle_text=label(measured_on(device)), margin_t=72, height=height + 20)
     return chart
+
+
+def with_warning(chart: go.Figure, cause: str) -> go.Figure:
+    """Put the warning about load above the plot, if there is a cause. `meta` marks the figure for decks."""
+    if not cause:
+        return chart
+    chart.add_annotation(
+        text=label(distrust(cause)).replace(". ", ".<br>", 1),
+        align="left",
+        bgcolor=translucent(WARNING, 0.14),
+        bordercolor=WARNING,
+        borderpad=4,
+        showarrow=False,
+        x=0,
+        y=1,
+        xref="paper",
+        yref="paper",
+        xanchor="left",
+        yanchor="bottom",
+        yshift=6,
+    )
+    top = chart.layout.margin.t or _TEMPLATE.layout.margin.t
+    return chart.update_layout(
+        meta={"noisy": cause},
+        height=chart.layout.height + _WARNING_HEIGHT,
+        margin_t=top + _WARNING_HEIGHT,
+        title={"y": 1, "yanchor": "top", "pad": {"t": 22}},
+    )
 
 
 def log_axis(values: Sequence[float]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from labkit.diagnosis.pairs import SideBySide
 from labkit.diagnosis.result import PHASE_NAMES, PHASES, DiagnosedRun, Span
 from labkit.units import format_seconds, time_unit
 from labkit.views.base import figure, html, render
-from labkit.views.charts import label, new_figure
+from labkit.views.charts import label, new_figure, with_warning
 from labkit.views.colours import PALETTE
 from labkit.views.memory import KIND_COLOURS
 
@@ -78,6 +78,7 @@ def _phase_bars(runs: dict[str, DiagnosedRun], title: str) -> go.Figure:
         chart.add_bar(
             name=name, x=lengths, y=list(map(label, runs)), orientation="h", marker_color=PHASE_COLOURS[phase]
         )
+    with_warning(chart, next((run.disturbed for run in runs.values() if run.disturbed), ""))
     return chart.update_layout(barmode="stack", legend_traceorder="normal").update_yaxes(
         autorange="reversed", type="category"
     )
@@ -104,7 +105,8 @@ def _figure(result: DiagnosedRun) -> go.Figure:
             },
             hovertemplate=f"%{{customdata}}: %{{y:.3~g}} {unit}<extra>{name}</extra>",
         )
-    return chart.update_layout(barmode="stack").update_yaxes(range=[0, 1.03 * ceiling / size])
+    chart.update_layout(barmode="stack").update_yaxes(range=[0, 1.03 * ceiling / size])
+    return with_warning(chart, result.disturbed)
 
 
 @figure.register

@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 from labkit.timing import Comparison, Sweep
 from labkit.units import time_unit
 from labkit.views.base import figure, html, render
-from labkit.views.charts import add_line, bars, label, log_axis, new_figure
+from labkit.views.charts import add_line, bars, label, log_axis, new_figure, with_warning
 from labkit.views.colours import colours_for
 
 NOISY = 0.25  # `labkit slides` warns of an undecided race whose interval reaches further than this
@@ -75,7 +75,7 @@ def _comparison_figure(result: Comparison) -> go.Figure:
         for name, gain in gains.items()
     ]
     chart.update_yaxes(tickvals=list(map(label, result.names)), ticktext=ticks)
-    return chart.update_layout(height=150 + 48 * len(result.names))
+    return with_warning(chart.update_layout(height=150 + 48 * len(result.names)), result.disturbed)
 
 
 @figure.register
@@ -109,6 +109,7 @@ def _sweep_figure(result: Sweep) -> go.Figure:
         yaxis={**log_axis(seconds), "tickformat": "~s", "ticksuffix": "s"},
         legend={"orientation": "h", "y": -0.22},
     )
+    with_warning(chart, result.disturbed)
     if not racing:
         return chart
     every = [race.speedup(name).estimate for race in result.comparisons for name in race.names]

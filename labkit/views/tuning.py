@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from labkit.tuning import Tuning
 from labkit.views.base import figure, html, render
-from labkit.views.charts import speedups
+from labkit.views.charts import speedups, with_warning
 
 
 @html.register
@@ -20,9 +20,10 @@ def _figure(result: Tuning) -> go.Figure:
     gains = {trial.name: trial.speedup for trial in result.timed or [result.baseline] if trial.speedup}
     if result.confirmation:
         gains["the best, in a fresh race"] = result.confirmation
-    return speedups(
+    chart = speedups(
         gains,
         title=f"Remedies for {result.name}: right of the dotted line is faster",
         x_title="speedup of one step, with its 95% interval",
         device=result.device,
     )
+    return with_warning(chart, result.disturbed)

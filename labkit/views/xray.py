@@ -14,7 +14,7 @@ from labkit.layers.result import LAYERS, MOST_LISTED, MOST_ROWS, Bound
 from labkit.machine.ceilings import best_of, format_rate
 from labkit.units import format_bytes, three_digits
 from labkit.views.base import figure, html, render
-from labkit.views.charts import label, new_figure
+from labkit.views.charts import label, new_figure, with_warning
 from labkit.views.colours import INK, colours_for, translucent
 
 BOUND_COLOURS: dict[Bound, str] = {"overhead": "#8f7ee7", "memory": "#e69f00", "compute": "#009e73"}
@@ -88,7 +88,7 @@ def _roofs(title: str, ceilings: Ceilings, intensities: list[float]) -> go.Figur
 
 @figure.register
 def _ceilings_figure(result: Ceilings) -> go.Figure:
-    return _roofs(result.title, result, [])
+    return with_warning(_roofs(result.title, result, []), result.cause)
 
 
 @figure.register
@@ -116,7 +116,7 @@ def _figure(result: XRay) -> go.Figure:
             )
     if whole:
         _add_call(chart, "the whole call", result, "#2b83c6", "star")
-    return chart
+    return with_warning(chart, result.disturbed)
 
 
 def _add_call(chart: go.Figure, name: str, result: XRay, colour: str, symbol: str) -> None:
@@ -151,4 +151,4 @@ def roofline(pictures: Mapping[str, XRay], title: str = "This machine's roofline
     )
     for name, colour in colours_for(pictures).items():
         _add_call(chart, name, pictures[name], colour, _SYMBOLS[pictures[name].verdict])
-    return chart
+    return with_warning(chart, next((ray.disturbed for ray in pictures.values() if ray.disturbed), ""))

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from labkit.machine import Feature
+from labkit.machine.load import watching_load
 from labkit.machine.processes import run_python
 from labkit.timing import Comparison, scaled
 from labkit.timing.results import Timing
@@ -108,11 +109,12 @@ def race_threads(
         raise ValueError(f"{python} cannot switch its GIL off. Pass python=find_free_threaded().")
     job = [textwrap.dedent(inspect.getsource(work)), work.__name__, threads, scaled(budget_s)]
     env = {"PYTHON_GIL": str(int(gil))}
-    printed = run_python(_RACE, python=python, env=env, timeout_s=timeout_s, args=[json.dumps(job)])
+    with watching_load(threads) as load:
+        printed = run_python(_RACE, python=python, env=env, timeout_s=timeout_s, args=[json.dumps(job)])
     version, gil_was_on, *samples = json.loads(printed.splitlines()[-1])
     timings = {
         name: Timing(tuple(times[1:]), calls_per_sample=1, first_call=times[0], mutates=False)
         for name, times in zip((IN_TURN, THREADED), samples, strict=True)
     }
     title = f"Python {version}, GIL {'on' if gil_was_on else 'off'}"
-    return Comparison(timings, title, device="cpu", threads=threads, checked=False, interrupted=False)
+    return Comparison(timings, title, "cpu", threads, checked=False, interrupted=False, disturbed=load.cause)

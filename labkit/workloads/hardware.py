@@ -24,6 +24,7 @@ import torch
 from labkit.core import clock
 from labkit.core.interrupts import raise_if_stopped
 from labkit.core.settings import using_threads
+from labkit.machine.load import watching_load
 from labkit.machine.processes import kill_tree, run_python
 from labkit.timing import Comparison
 from labkit.timing.results import Timing
@@ -125,9 +126,10 @@ def _in_turns(
     def one_round() -> dict[str, float]:
         return {name: samplers[name]() for name in shuffler.sample(list(samplers), len(samplers))}
 
-    rounds = repeated(one_round, budget_s)
+    with watching_load(threads) as load:
+        rounds = repeated(one_round, budget_s)
     timings = {name: Timing(tuple(r[name] for r in rounds), 1, first[name], False) for name in samplers}
-    return Comparison(timings, title, "cpu", threads, checked=False, interrupted=False)
+    return Comparison(timings, title, "cpu", threads, checked=False, interrupted=False, disturbed=load.cause)
 
 
 def race_threads(fn: Callable[[], object], counts: Iterable[int], budget_s: float = 0.5) -> Comparison:

@@ -7,6 +7,7 @@ from labkit.core.devices import cpu
 from labkit.core.settings import using_threads
 from labkit.layers import caches, ceilings, page_faults
 from labkit.machine import ceilings as roofs
+from labkit.machine import load
 from tests.layers.made_up import CEILINGS, MiB
 
 
@@ -14,7 +15,6 @@ from tests.layers.made_up import CEILINGS, MiB
 def little_memory(monkeypatch):
     monkeypatch.setattr(roofs, "free_memory", lambda device: 12 * MiB)
     monkeypatch.setattr(roofs, "_KNOWN", {})
-    monkeypatch.setattr(roofs, "cores_left", lambda before, after: None)
 
 
 def test_the_roof_follows_the_working_set():
@@ -101,7 +101,7 @@ def test_ceilings_from_a_busy_machine_are_marked_and_taken_again_when_it_is_quie
         return replace(CEILINGS, threads=threads, flops_per_s=rate)
 
     monkeypatch.setattr(roofs, "_measure", measure)
-    monkeypatch.setattr(roofs, "cores_left", lambda before, after: free[0])
+    monkeypatch.setattr(load, "cores_left_since", lambda before: free[0])
     with using_threads(2):
         busy = ceilings("cpu")
         assert (busy.flops_per_s, busy.disturbed) == (50e9, True) and "busy machine" in repr(busy)

@@ -24,6 +24,7 @@ from labkit.diagnosis.watching.stacks import STARTING_WORKERS, Role, Stacks, own
 from labkit.diagnosis.watching.steps import WARM_UP, Limit, Marker, Steps, StepsDone
 from labkit.diagnosis.watching.workers import Workers
 from labkit.internals import autograd, dynamo, profiler, training
+from labkit.machine.load import threads_to_feed, watching_load
 
 # A program with no model is followed line by line until one loop has run for SETTLED_S, or for LOOP_SEARCH_S
 # in all. Following it for longer would count every step, and would also make its Python look slower.
@@ -72,6 +73,8 @@ class Session:
         profiler.require_no_profiler("diagnose")
         with ExitStack() as hooks:
             _active = self
+            self.load = hooks.enter_context(watching_load(self.threads))
+            hooks.callback(self._count_threads)
             hooks.callback(self._release)
             hooks.enter_context(training.before_module_calls(self._module_called))
             hooks.enter_context(autograd.around_backward(self._backward))
@@ -93,6 +96,14 @@ class Session:
     def stop(self) -> None:
         self.counted_every_turn = self._follower.attached
         self._hooks.close()
+
+    @property
+    def device(self) -> str:
+        """The first of those that the inspected steps used."""
+        return self.inspector.evidence.peak.device.partition(",")[0]
+
+    def _count_threads(self) -> None:
+        self.load.threads = threads_to_feed(self.device) or self.threads
 
     def _release(self) -> None:
         global _active
