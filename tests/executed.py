@@ -1,7 +1,8 @@
 """A pytest plugin that watches nbval run the notebooks, so that each needs to run only once.
 
-The `executed` fixture has their outputs, for the slide tests. For `executed_again`, a lesson is then run
-backwards in the same kernel. With --notebook-memory each notebook is held to a memory limit.
+The `executed` fixture has their outputs, for the slide tests. In the same kernel, a lesson is then run
+backwards for `executed_again`, and its cells are edited for `executed_edited`. With --notebook-memory each
+notebook is held to a memory limit.
 """
 
 import copy
@@ -11,17 +12,26 @@ import time
 from contextlib import nullcontext, suppress
 from unittest import mock
 
+import nbformat
 import psutil
 import pytest
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionComplete
 from nbformat import from_dict
+from nbformat.v4 import new_code_cell
 
 from labkit.publish.notebook import read_notebook, run_notebook
-from tests.course.running import WITHOUT_COMPILERS, again_and_backwards, uses_a_compiler
+from tests.course.running import (
+    QUIET,
+    WITHOUT_COMPILERS,
+    again_and_backwards,
+    each_open_cell_ruined,
+    uses_a_compiler,
+)
 
-RUNS, WANTED_AGAIN = pytest.StashKey[dict](), pytest.StashKey[set]()
-READERS = {"executed", "executed_again"}
+RUNS, WANTED = pytest.StashKey[dict](), pytest.StashKey[set]()
+MORE_CELLS = {"executed_again": again_and_backwards, "executed_edited": each_open_cell_ruined}
+READERS = {"executed", *MORE_CELLS}
 
 
 class MemoryWatch(threading.Thread):
@@ -48,7 +58,7 @@ class Run:
     def __init__(self, collector, watch_memory):
         self.notebook = read_notebook(collector.path)
         self.code = [n for n, cell in enumerate(self.notebook.cells) if cell.cell_type == "code"]
-        self.passed, self.seconds, self.messages, self.again = 0, 0.0, [], None
+        self.passed, self.seconds, self.messages, self.more = 0, 0.0, [], {}
         self.reader = NotebookClient(self.notebook, record_timing=False)
         self.reader.kc = collector.kernel.kc
         self.memory = MemoryWatch(collector.kernel.km.provisioner.pid) if watch_memory else None
@@ -71,8 +81,8 @@ class Run:
         self.messages.clear()
         self.passed += 1
 
-    def run_again(self):
-        cells = again_and_backwards(self.notebook)
+    def run_more(self, cells):
+        """As JupyterLab does, this tells the kernel each cell's id."""
         reader = NotebookClient(from_dict({"cells": cells, "metadata": {}}), record_timing=False)
         reader.kc = self.reader.kc
         for index, cell in enumerate(reader.nb.cells):
@@ -82,8 +92,9 @@ class Run:
                     reader.process_message(message, cell, index)
 
             reader.clear_before_next_output = False
-            reader.kc.execute_interactive(cell.source, output_hook=keep, timeout=600, stop_on_error=False)
-        self.again = reader.nb.cells
+            with mock.patch.dict(reader.kc.session.metadata, cellId=cell.id):
+                reader.kc.execute_interactive(cell.source, output_hook=keep, timeout=600, stop_on_error=False)
+        return reader.nb.cells
 
     @property
     def complete(self):
@@ -109,8 +120,11 @@ def pytest_collection_modifyitems(config, items):
     readers = {
         item: item.callspec.params["path"] for item in items if READERS & {*getattr(item, "fixturenames", ())}
     }
-    config.stash[WANTED_AGAIN] = {
-        path.name for item, path in readers.items() if "executed_again" in item.fixturenames
+    config.stash[WANTED] = {
+        (path.name, name)
+        for item, path in readers.items()
+        for name in MORE_CELLS
+        if name in item.fixturenames
     }
     together = readers | {item: item.path for item in items if item.path.suffix == ".ipynb"}
     for item, path in together.items():
@@ -134,6 +148,8 @@ def pytest_runtest_call(item):
     runs, limit = item.config.stash[RUNS], item.config.getoption("notebook_memory")
     if item.path.name not in runs:
         runs[item.path.name] = Run(item.parent, watch_memory=limit is not None)
+        if item.path.name[0].isdigit():
+            runs[item.path.name].run_more([new_code_cell(QUIET)])
     run, last = runs[item.path.name], item.cell_num == len(runs[item.path.name].code) - 1
     item.output_timeout = 120  # nbval's own 5 s can pass on a loaded machine
     start = time.perf_counter()
@@ -144,8 +160,9 @@ def pytest_runtest_call(item):
         if last and run.memory:
             run.memory.stopped.set()
     run.keep_outputs(item.cell_num)
-    if last and run.complete and item.path.name in item.config.stash[WANTED_AGAIN]:
-        run.run_again()
+    for name, more_cells in MORE_CELLS.items():
+        if last and run.complete and (item.path.name, name) in item.config.stash[WANTED]:
+            run.more[name] = run.run_more(more_cells(nbformat.read(item.path, 4)))
     if last and run.memory and run.memory.total_peak > limit * 1e9:
         pytest.fail(f"{item.path.name} needed {run.memory.total_peak / 1e9:.2f} GB, over {limit} GB")
     return result
@@ -178,16 +195,26 @@ def executed(pytestconfig):
     return get
 
 
+def with_more_cells(config, path, name):
+    """A lesson's cells with their outputs, and the same of the cells that were run after them."""
+    if (run := config.stash[RUNS].get(path.name)) and name in run.more:
+        return run.notebook.cells, run.more[name]
+    notebook = read_notebook(path)
+    count, more = len(notebook.cells), MORE_CELLS[name](nbformat.read(path, 4))
+    notebook.cells = [new_code_cell(QUIET), *notebook.cells, *more]
+    run_notebook(notebook, path.name)
+    return notebook.cells[1 : count + 1], notebook.cells[count + 1 :]
+
+
 @pytest.fixture(scope="session")
 def executed_again(pytestconfig):
     """Gives a lesson's cells with their outputs, from its first run and then from `again_and_backwards`."""
+    return lambda path: [
+        cell for part in with_more_cells(pytestconfig, path, "executed_again") for cell in part
+    ]
 
-    def get(path):
-        if (run := pytestconfig.stash[RUNS].get(path.name)) and run.again:
-            return [*run.notebook.cells, *run.again]
-        notebook = read_notebook(path)
-        notebook.cells += again_and_backwards(notebook)
-        run_notebook(notebook, path.name)
-        return notebook.cells
 
-    return get
+@pytest.fixture(scope="session")
+def executed_edited(pytestconfig):
+    """Gives the cells of `each_open_cell_ruined` with their outputs."""
+    return lambda path: with_more_cells(pytestconfig, path, "executed_edited")[1]

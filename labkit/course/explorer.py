@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from numbers import Real
 from typing import Any
 
 import ipywidgets
 
 from labkit.core.interrupts import stop_requested
-from labkit.course.output import WidgetWithCopy, error_html
+from labkit.course.cells.watcher import this_cell_reads_a_clock, wording
+from labkit.course.output import WidgetWithCopy, error_html, load_warning
 from labkit.course.stopping import noticing_stop
+from labkit.machine.load import hearing_of_load, watching_load
 from labkit.views import html
 from labkit.views.base import render
 
@@ -40,6 +42,7 @@ class Explorer:
 
     def __init__(self, fn: Callable[..., Any], options: dict[str, list[Any]]) -> None:
         self._fn, self._options = fn, options
+        self._times_by_hand, self._as_it_ran = this_cell_reads_a_clock(), wording()
         self.controls = {name: _control(name, values) for name, values in options.items()}
         self.output = ipywidgets.HTML(self._measure())
         self._copy: WidgetWithCopy | None = None
@@ -56,14 +59,20 @@ class Explorer:
         return ", ".join(f"{control.description} = {control.label}" for control in self.controls.values())
 
     def _measure(self) -> str:
-        with noticing_stop():
+        disturbances: list[str] = []
+        load = watching_load() if self._times_by_hand else nullcontext()
+        with noticing_stop(), hearing_of_load(disturbances.append):
             result, stopped = [], True
-            with suppress(KeyboardInterrupt):
+            with suppress(KeyboardInterrupt), load:
                 result = self._fn(**{name: self._options[name][c.value] for name, c in self.controls.items()})
                 stopped = stop_requested.is_set()
         parts = result if isinstance(result, list | tuple) else [result]
-        label = _note(f"Stopped before {self._setting} was measured in full.", "warn") if stopped else ""
-        return label + "".join(_note(part) if isinstance(part, str) else html(part) for part in parts)
+        views = [_note(self._as_it_ran(part)) if isinstance(part, str) else html(part) for part in parts]
+        if disturbances and not any(getattr(part, "disturbed", "") for part in parts):
+            views.insert(0, load_warning(disturbances[-1])[0])
+        if stopped:
+            views.insert(0, _note(f"Stopped before {self._setting} was measured in full.", "warn"))
+        return "".join(views)
 
     def _saved(self) -> tuple[str, str]:
         title = f"Explorer at {self._setting}"

@@ -10,6 +10,7 @@ import psutil
 import torch
 from IPython.core.getipython import get_ipython
 
+import labkit
 from labkit.core.devices import CPU, about, accelerators_in_use, free_memory
 from labkit.course import progress
 from labkit.course.cells.shipped import Shipped
@@ -34,8 +35,7 @@ def begin(number: str) -> Host:
             f"There is no lesson {number!r}. Choose from {[lesson.number for lesson in LESSONS]}."
         )
     if shell := get_ipython():
-        assert shell.extension_manager is not None
-        shell.extension_manager.load_extension("labkit")
+        labkit.load_ipython_extension(shell)
         watch(shell, Shipped(notebooks_folder() / _current.file))
     machine = host()
     torch.set_num_threads(machine.threads)

@@ -13,18 +13,22 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-import torch
-
 from labkit.core.interrupts import stop_requested
 from labkit.course.cells.shipped import Change
-from labkit.course.cells.watcher import as_it_ran, changed_in_words, changes_behind_this_statement, rest_on
-from labkit.course.output import note, show
+from labkit.course.cells.watcher import (
+    as_it_ran,
+    changed_in_words,
+    changes_behind_this_statement,
+    distrust_this_statement,
+    rest_on,
+    running,
+)
+from labkit.course.output import note
 from labkit.course.prediction import STOPPED, Measurement, Outcome, asked, hand_over
 from labkit.layers import XRay, ceilings
 from labkit.layers.result import ABOVE_THE_ROOF
-from labkit.machine.load import ENOUGH_CORES, cores_left, read_load
+from labkit.machine.load import hearing_of_load, watching_load
 from labkit.timing import Comparison, Sweep, scaled
-from labkit.views.base import render
 
 MOST_TRIES = 3
 MOST_RETRY_S = 10  # after this long, a second try is the last
@@ -64,12 +68,11 @@ def _above_the_roof(measurement: Measurement) -> list[XRay]:
     return [ray for ray in rays if ray.hardware.share_of_roof(ray.seconds) > ABOVE_THE_ROOF]
 
 
-def _judged(measurement: Measurement, cores: float | None, threads: int) -> Measurement:
+def _judged(measurement: Measurement, disturbances: Sequence[str]) -> Measurement:
     if measurement.flaw:
         return measurement
-    if cores is not None and cores < ENOUGH_CORES * threads:
-        cause = f"Other programs left {max(cores, 0):.1f} cores free, of the {threads} needed."
-        return replace(measurement, flaw="disturbed", cause=cause)
+    if disturbances:
+        return replace(measurement, flaw="disturbed", cause=disturbances[-1])
     if _above_the_roof(measurement):
         cause = "A call came out faster than this machine's measured limit, which cannot be."
         return replace(measurement, flaw="impossible", cause=cause)
@@ -105,22 +108,20 @@ def timing(*ids: str) -> Iterator[None]:
 
     The loop runs once. It runs again if other programs disturbed it or a result is above the roof.
     """
-    frame, threads, start = sys._getframe(1), torch.get_num_threads(), time.perf_counter()
+    frame, start = sys._getframe(1), time.perf_counter()
     _hand_over(ids, UNFINISHED)
     stretch = max((prediction.next_stretch for prediction in map(asked, ids) if prediction), default=1)
     if stretch > 1:
         note(f"Measuring {stretch} times as long as usual, since the last result was inconclusive.")
     for tries in range(1, MOST_TRIES + 1):
-        before = read_load()
-        with _stretched(stretch):
+        disturbances: list[str] = []
+        with hearing_of_load(disturbances.append), watching_load(), _stretched(stretch):
             yield
-        cores = cores_left(before, read_load())
-        measurement = _judged(_finished(Measurement(_assigned(frame), True, stretch)), cores, threads)
+        measurement = _judged(_finished(Measurement(_assigned(frame), True, stretch)), disturbances)
         if not measurement.cause:
             break
         if tries == MOST_TRIES or (tries > 1 and time.perf_counter() - start > MOST_RETRY_S):
-            text = f"Do not trust this result, the last of {tries} tries. {measurement.cause}"
-            show(render("note.html", text=text, tone="warn", noisy=measurement.cause), text)
+            distrust_this_statement(measurement.cause, f"this result, the last of {tries} tries")
             break
         time.sleep(scaled(1))  # the usual culprit is the browser, drawing the output of the cell before
         for roof in {ray.hardware.ceilings for ray in _above_the_roof(measurement)}:
@@ -186,10 +187,15 @@ def reveal(id: str) -> Callable[[Callable[..., tuple[Any, str]]], None]:
             return prediction.show_outcome(Outcome("not measured", advice=advice))
         if measurement.flaw == "stopped":
             return prediction.show_outcome(STOPPED)
+        if since := prediction.other_experiment(
+            [c for c in running().changes if c not in measurement.changes]
+        ):
+            advice = f"{changed_in_words(since)} Run the measurement's cell again, and then this one."
+            return prediction.show_outcome(Outcome("not measured", advice=advice))
         rest_on(measurement.changes)
         value, evidence = read(**_arguments(read, measurement, id))
         evidence = as_it_ran(evidence)
-        if changes := prediction.other_experiment(measurement):
+        if changes := prediction.other_experiment(measurement.changes):
             return prediction.show_outcome(_edited(measurement, changes, evidence))
         outcome = _outcome(measurement, prediction.rule.possible(value, measurement.timed), evidence)
         longer = outcome.status == "inconclusive" and measurement.timed

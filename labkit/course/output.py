@@ -28,6 +28,12 @@ def note(text: str, tone: str = "info") -> None:
     show(render("note.html", text=text, tone=tone), text)
 
 
+def load_warning(cause: str, what: str = "this result") -> tuple[str, str]:
+    """The HTML and the text of the warning about load. Decks look for the mark that `noisy` leaves."""
+    text = f"Do not trust {what}. {cause}"
+    return render("note.html", text=text, tone="warn", noisy=cause), text
+
+
 def error_html(error: BaseException, kicker: str, excuse: str = "") -> str:
     """With an `excuse`, that is what shows, and the error is folded under it."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not is_library(f.filename)]

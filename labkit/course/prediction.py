@@ -110,13 +110,13 @@ class Prediction:
         was_right = scored == self._guess_in(record) and not record.get("late")
         return scored is not None and outcome.answer != scored and (outcome.answer is None or was_right)
 
-    def other_experiment(self, measurement: Measurement) -> list[Change]:
+    def other_experiment(self, changes: Sequence[Change]) -> list[Change]:
         """The edits after which a measurement no longer answers this question.
 
         A question that quotes a variable has new words for its new value, so that edit is not among them.
         """
         quoted = set(getattr(getattr(self._question, "__code__", None), "co_names", ()))
-        edits = [change for change in measurement.changes if not (change.invited or change.names <= quoted)]
+        edits = [change for change in changes if not (change.invited or change.names <= quoted)]
         return edits if self._is_the_lessons else []
 
     def _edit(self, change: Callable[[progress.Record], object]) -> None:

@@ -72,6 +72,7 @@ class Load:
 _recent: deque[Reading] = deque(maxlen=256)
 _counting: list[Load] = []  # the open watches that were given no number of threads
 _listening = ExitStack()
+_hearers: list[Callable[[str], None]] = []
 
 if hasattr(os, "register_at_fork"):  # a child's own CPU time starts again at zero
     os.register_at_fork(after_in_child=_recent.clear)
@@ -139,6 +140,21 @@ def watching_load(threads: int | None = None) -> Iterator[Load]:
     cores, needed = cores_left_since(before), min(load.threads, usable_cores())
     if cores is not None and cores < ENOUGH_CORES * needed:
         load.cause = f"Other programs left {max(cores, 0):.1f} cores free, of the {needed} needed."
+        for hear in _hearers[-1:]:
+            hear(load.cause)
+
+
+@contextmanager
+def hearing_of_load(hear: Callable[[str], None]) -> Iterator[None]:
+    """Call `hear` with the cause whenever a watch inside the block is disturbed. Only the innermost hears.
+
+    So the course can warn of a time that was taken out of its result, and put into a table or a sentence.
+    """
+    _hearers.append(hear)
+    try:
+        yield
+    finally:
+        _hearers.remove(hear)
 
 
 def threads_to_feed(*devices: torch.device | str) -> int | None:

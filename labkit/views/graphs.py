@@ -29,7 +29,8 @@ def _render(part: str, **context: Any) -> str:
 def _saved_lines(tensor: SavedTensor) -> list[str]:
     if not tensor.description:
         return [f"{tensor.name}: {tensor.state}"]
-    line = f"{tensor.name}: {format_bytes(tensor.bytes)}"
+    dtype = tensor.description.partition("[")[0]
+    line = f"{tensor.name}: {format_bytes(tensor.bytes)}{'' if dtype == 'float32' else f' {dtype}'}"
     if tensor.stale:
         return [line, f"STALE: v{tensor.version}, saved at v{tensor.saved_version}"]
     return [f"{line}, v{tensor.version}" if tensor.state == "ok" else f"{line}, {tensor.state}"]

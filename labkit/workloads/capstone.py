@@ -7,15 +7,17 @@ swapped in alone. The feed-forward layer is a decoy: it is real arithmetic, with
 import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from labkit.core.agreement import difference
 from labkit.core.trees import tensors_in
 from labkit.internals.dispatch import DispatchMode
+from labkit.units import briefly
 
 VOCABULARY, WIDTH, HEADS, PROTOTYPES, CLASSES = 1000, 64, 8, 24, 10
 
@@ -187,13 +189,51 @@ def is_changed(name: str, stage: Stage) -> bool:
     args = stage_inputs(*batch(3, 5)[:2])[name]
     with Trace() as planted:
         expected = PLANTED[name](*args)
-    with Trace() as given:
-        result = stage(*args)
+    try:
+        with Trace() as given:
+            result = stage(*args)
+    except Exception:  # the planted stage raises nothing. Whoever runs this one reports its error
+        return True
     return given.calls != planted.calls or not (isinstance(result, Tensor) and torch.equal(result, expected))
 
 
 def changed_stages(model: Classifier) -> dict[str, Stage]:
     return {name: stage for name, stage in model.stages.items() if is_changed(name, stage)}
+
+
+NO_GRADIENT = (
+    "a weight gets no gradient. Look for `detach`, `.data`, `no_grad` or an argument that is not used"
+)
+
+
+class Repairs(NamedTuple):
+    sound: dict[str, Stage]
+    wrong: dict[str, str]  # what each of the others does wrong, in a sentence
+
+
+def try_repairs(model: Classifier, step_with: Callable[[dict[str, Stage]], Callable[[], Any]]) -> Repairs:
+    """Run each changed stage alone. `step_with(stages)()` must return the logits and a list of gradients."""
+    names = ["the logits", *(f"the gradient of `{name}`" for name, _ in model.named_parameters())]
+
+    def results(stages: dict[str, Stage]) -> list[Tensor]:
+        logits, gradients = step_with(stages)()
+        return [logits, *gradients]
+
+    repairs, expected = Repairs({}, {}), results({})
+    for name, stage in changed_stages(model).items():
+        try:
+            pairs = zip(names, results({name: stage}), expected, strict=True)
+            fault = next(
+                filter(None, (difference(got, want, 2e-3, path=what) for what, got, want in pairs)), ""
+            )
+        except Exception as error:
+            is_cut_off = "not have been used in the graph" in str(error)
+            fault = NO_GRADIENT if is_cut_off else f"the step raises {briefly(error)}"
+        if fault:
+            repairs.wrong[name] = f"With it, {fault}."
+        else:
+            repairs.sound[name] = stage
+    return repairs
 
 
 def step(model: nn.Module, tokens: Tensor, lengths: Tensor, labels: Tensor) -> dict[str, Tensor]:

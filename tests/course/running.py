@@ -3,16 +3,20 @@ import re
 
 from nbformat.v4 import new_code_cell
 
+from labkit.course.cells.statements import statements_of
 from labkit.publish.notebook import read_notebook, run_notebook
 
 SWITCH_OFF = {"torch.compile": {"CXX": "/nonexistent"}, "TorchScript": {"PYTORCH_JIT": "0"}}
 WITHOUT_COMPILERS = {name: value for switches in SWITCH_OFF.values() for name, value in switches.items()}
 RACES = re.compile(r"\b(timing|compare|sweep|explore|xray)\(")
-# The shortest races, and no second tries: the notebook on the other core would disturb them all.
-HURRY = """
-import labkit.course.measurement as _measurement, os as _os
-_measurement.MOST_TRIES, _os.environ["LABKIT_BUDGET_SCALE"] = 1, "0.01"
+# The test on the other core would disturb every race, and then no timed question would be scored.
+QUIET = "import labkit.machine.load as _load; _load.cores_left_since = lambda before: None"
+HURRY = f"{QUIET}; import os as _os; _os.environ['LABKIT_BUDGET_SCALE'] = '0.01'"
+KEEP = """
+import labkit.course.cells.watcher as _watching
+_kept = dict(globals()), dict(_watching._watcher.origins._of)
 """
+PUT_BACK = "globals().update(_kept[0]); _watching._watcher.origins._of = dict(_kept[1])"
 
 
 def run_on_one_thread(notebook, name, env=None):
@@ -35,6 +39,33 @@ def again_and_backwards(notebook):
         for cell in part
     ]
     return [new_code_cell(HURRY), *cells]
+
+
+def each_open_cell_ruined(notebook):
+    """New cells that follow a whole run: an edit of each open cell, and then the folded cells that read it.
+
+    The edit is the worst there is: it leaves every variable and function of the cell as an empty list.
+    """
+    code = [cell for cell in notebook.cells if cell.cell_type == "code" and "begin(" not in cell.source]
+    cells = [new_code_cell(KEEP)]
+    for index, cell in enumerate(code):
+        names = sorted({name for statement in statements_of(cell.source) for name in statement.assigns})
+        readers = [later for later in code[index:] if is_folded(later) and {*names} & reads(later)]
+        if readers and not is_folded(cell):
+            edit = "\n".join(f"{name} = []" for name in names)
+            cells.append(new_code_cell(edit, id=cell.id, metadata={"tags": ["ruined"]}))
+            cells += [new_code_cell(one.source, id=one.id, metadata=one.metadata) for one in readers]
+            cells.append(new_code_cell(PUT_BACK))
+    return cells
+
+
+def is_folded(cell):
+    return cell.metadata.get("jupyter", {}).get("source_hidden", False)
+
+
+def reads(cell):
+    statements = statements_of(cell.source)
+    return {name for one in statements for name in one.reads} - {n for one in statements for n in one.assigns}
 
 
 def texts(cell):

@@ -1,14 +1,15 @@
-"""Every cell can be run twice, and every section again after the later ones, with no false card."""
+"""Every cell can be run twice or edited, and every section run after the later ones, with no false card."""
 
 import re
 
 import pytest
 
 from labkit.publish.files import course_notebooks
-from tests.course.running import texts
+from tests.course.running import is_folded, texts
 
 pytestmark = pytest.mark.slow
 
+EDITED = re.compile("You changed|With your change|This cell needs")
 LESSONS = [path for path in course_notebooks() if path.name[0].isdigit()]
 
 
@@ -27,7 +28,21 @@ def test_each_cell_twice_and_the_sections_backwards(path, executed_again):
             cards = [text for text in texts(cell) if text.startswith(("Measured:", "Not scored:"))]
             verdicts.setdefault(id, []).extend(card.partition(". ")[0] for card in cards)
     assert len(verdicts) >= 2
+    assert not [text for cell in cells for text in texts(cell) if EDITED.search(text)]
     for id, found in verdicts.items():
-        assert not {"Not scored: stopped"} & set(found), id
+        assert not {"Not scored: stopped", "Not scored: disturbed"} & set(found), id
         if id in exact:
             assert len({verdict for verdict in found if verdict != "Not scored: not measured"}) <= 1, id
+
+
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.name[:2])
+def test_after_an_edit_of_any_open_cell_no_folded_cell_crashes_or_is_silent(path, executed_edited):
+    cells, edit = executed_edited(path), None
+    assert sum("ruined" in cell.metadata.get("tags", ()) for cell in cells) >= 5
+    for cell in cells:
+        edit = cell if "ruined" in cell.metadata.get("tags", ()) else edit
+        context = f"{edit and edit.source}\n\n{cell.source}\n\n{texts(cell)}"
+        assert not [out.ename for out in cell.outputs if out.output_type == "error"], context
+        if is_folded(cell):
+            assert not any(text.startswith("Measured:") for text in texts(cell)), context
+            assert any(EDITED.search(text) for text in texts(cell)) or "predict(" in cell.source, context

@@ -8,6 +8,7 @@ import torch
 
 from labkit import compare, xray
 from labkit.course import Ranges, measurement, measuring, predict, reveal, timing
+from labkit.machine import load
 from labkit.machine.load import Reading, cores_left
 from labkit.timing import Comparison, Speedup, scaled
 from labkit.timing.results import Timing
@@ -19,7 +20,7 @@ CLEAR, WIDE = Speedup(3, 2.5, 3.5), Speedup(1.0, 0.68, 2.35)
 def cores(monkeypatch):
     """What other programs leave at each try. After the list ends, the machine is idle."""
     left = []
-    monkeypatch.setattr(measurement, "cores_left", lambda *_: left.pop(0) if left else math.inf)
+    monkeypatch.setattr(load, "cores_left_since", lambda before: left.pop(0) if left else math.inf)
     monkeypatch.setattr(measurement.time, "sleep", lambda seconds: None)
     return left
 

@@ -13,6 +13,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from labkit.course.cells.statements import variables_of
 from labkit.course.drawings import drawings
 from labkit.course.syllabus import LESSONS
+from tests.course.running import is_folded
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 NAME_A_DEVICE = {"table", "bar_table", "bars", "lines", "speedups"}
@@ -43,10 +44,6 @@ def nodes(cell, kind):
 
 def calls(cell, *names):
     return [node for node in nodes(cell, ast.Call) if getattr(node.func, "id", None) in names]
-
-
-def is_folded(cell):
-    return cell.metadata.get("jupyter", {}).get("source_hidden", False)
 
 
 def test_a_lesson_has_the_courses_rhythm(lesson):

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import inspect
-import time
-import timeit
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from labkit.course.cells.shipped import Cell, Change
 from labkit.course.cells.statements import Statement
+from labkit.machine.load import Load
 
-CLOCKS = (time, time.time, time.perf_counter, time.monotonic, timeit, timeit.timeit)
+CLOCKS = {"time", "timeit", "perf_counter"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,9 @@ class Run:
     own_changes: Sequence[Change] = ()
     taken: Origin = Origin()  # from the variables of earlier cells
     lacking: dict[str, str] = field(default_factory=dict)  # the unfinished variables that it needs
-    disturbed: dict[Statement, str] = field(default_factory=dict)
+    disturbed: dict[Statement, str] = field(default_factory=dict)  # by what, for those that were
+    load: Load | None = None  # over the whole cell, if it times something by hand
+    has_warned: bool = False
     has_failed_claim: bool = False
 
     @property
@@ -59,8 +60,9 @@ class Run:
     def writes(self) -> set[str]:
         return {name for statement in self.statements for name in statement.writes}
 
-    def reads(self, *names: str) -> bool:
-        return any(name in statement.reads for statement in self.statements for name in names)
+    @property
+    def reads(self) -> set[str]:
+        return {name for statement in self.statements for name in statement.reads}
 
     def statement_at(self, line: int) -> Statement | None:
         return next((statement for statement in self.statements if line in statement.lines), None)
@@ -75,7 +77,7 @@ class Origins:
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self._namespace, self._of = namespace, dict[str, Origin]()
 
-    def _reached(self, names: Iterable[str], hidden: Iterable[str] = ()) -> list[str]:
+    def reached(self, names: Iterable[str], hidden: Iterable[str] = ()) -> list[str]:
         """These names, and the variables that the functions behind them read in turn."""
         reached = sorted(set(names) - set(hidden))
         for name in reached:
@@ -84,14 +86,13 @@ class Origins:
 
     def of(self, names: Iterable[str], hidden: Iterable[str] = ()) -> Origin:
         found = Origin()
-        for name in self._reached(names, hidden):
+        for name in self.reached(names, hidden):
             found |= self._of.get(name, Origin())
         return found
 
     def reads_a_clock(self, statement: Statement) -> bool:
-        """Whether it times something by hand. The instruments watch the machine's load by themselves."""
-        values = [self._namespace.get(name) for name in self._reached(statement.reads)]
-        return not statement.is_definition and any(value is clock for value in values for clock in CLOCKS)
+        """Whether it times something by hand, and has no `timing` or explorer to watch the load for it."""
+        return bool(CLOCKS & {*self.reached(statement.reads)}) and not {"timing", "explore"} & statement.reads
 
     def begin(self, statements: Sequence[Statement], original: Cell | None, changes: Sequence[Change]) -> Run:
         run, made = Run(statements, original, changes), set[str]()
@@ -134,8 +135,11 @@ class Origins:
 
     def _follow(self, statement: Statement, run: Run) -> None:
         changes = tuple(change for change in run.own_changes if change.names & statement.writes)
-        origin = Origin(changes, run.disturbed.get(statement, ""), reads_later=statement.reads_later)
+        origin = Origin(changes, reads_later=statement.reads_later)
         if not statement.is_definition:  # a function takes its variables when it is called
+            if run.load and run.load.cause and self.reads_a_clock(statement):
+                run.disturbed[statement] = run.load.cause
+            origin |= Origin(disturbed=run.disturbed.get(statement, ""))
             origin |= replace(self.of(statement.reads), unfinished="")
         for name in statement.assigns:
             holds_code = _holds_code(self._namespace.get(name))

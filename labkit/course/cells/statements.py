@@ -8,7 +8,7 @@ import re
 import symtable
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from IPython.core.inputtransformer2 import TransformerManager
 
@@ -17,15 +17,17 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 SETTINGS = {"budget_s", "precision", "progress", "title"}
 SHOWING = {"display", "plot", "print"}
 # Methods that change their object. So do PyTorch's in-place methods, whose names end in an underscore.
-CHANGING_METHOD = re.compile(r"[^_]\w*_|append|clear|extend|insert|pop|remove|update|eval|train|load_state_dict")
+CHANGING_METHOD = re.compile(
+    r"[^_]\w*_|append|clear|extend|insert|pop|remove|update|eval|train|load_state_dict"
+)
 
 
 @dataclass(frozen=True)
 class Statement:
     key: str  # the same for statements that differ only in layout, comments and SETTINGS
-    text: str
+    text: str = field(compare=False)
     lines: range
-    node: ast.stmt
+    node: ast.stmt = field(compare=False)
     assigns: frozenset[str]
     overwrites: frozenset[str]  # as in `x += 1`, `x.mul_(2)` and `sums["new"] = f`
     reads: frozenset[str]
@@ -43,6 +45,14 @@ class Statement:
     def only_assigns(self) -> bool:
         """Whether the names that it writes are all that it changes, as far as reading it can tell."""
         return self.is_definition or isinstance(self.node, ast.Assign | ast.AnnAssign) and not self.overwrites
+
+    @property
+    def shows(self) -> set[str]:
+        """The variables that it shows whole, as `race` and `display(plot(race))` do."""
+        calls = [node for node in _runs_now(self.node) if isinstance(node, ast.Call)]
+        values = [arg for call in calls if getattr(call.func, "id", None) in SHOWING for arg in call.args]
+        values += [self.node.value] if isinstance(self.node, ast.Expr) else []
+        return {value.id for value in values if isinstance(value, ast.Name)}
 
     @property
     def is_idle(self) -> bool:
@@ -137,6 +147,8 @@ def _statement(node: ast.stmt, source: list[str]) -> Statement:
         assigns -= overwrites
     elif not isinstance(node, ast.Assign):  # a block usually reads what it has just assigned
         reads -= assigns
+    if "run_line_magic('time" in ast.unparse(node):  # %time and %timeit
+        reads.add("time")
     functions = [part for part in ast.walk(node) if isinstance(part, (*DEFINITIONS, ast.Lambda))]
     named_inside = {n.id for part in functions for n in ast.walk(part) if isinstance(n, ast.Name)}
     return Statement(

@@ -13,22 +13,26 @@ from __future__ import annotations
 import ast
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import FrameType, TracebackType
 from typing import Any
 
 from labkit.core.interrupts import stop_requested
+from labkit.core.results import Result
 from labkit.course.cells import quotes
 from labkit.course.cells.claims import MarkClaims
-from labkit.course.cells.origins import Origin, Origins, Run
+from labkit.course.cells.origins import CLOCKS, Origin, Origins, Run
 from labkit.course.cells.shipped import Change, Shipped
 from labkit.course.cells.statements import Statement, statements_of
-from labkit.course.output import error_html, note, show
+from labkit.course.output import error_html, load_warning, note, show
 from labkit.course.stopping import noticing_stop
+from labkit.machine.load import hearing_of_load, watching_load
 from labkit.units import listed
 
 STOPPED, FAILED, SKIPPED = "was stopped", "failed", "was skipped"
+HAVE_OWN_CARDS = {"predict", "reveal"}
 DIFFERS = "With your change, the result is not the one that the lesson's text describes."
 
 
@@ -80,8 +84,24 @@ class Watcher(ast.NodeTransformer):
         may_excuse = self.run.is_folded or self.origins.has_unfinished
         caught = (KeyboardInterrupt, Exception) if may_excuse else (KeyboardInterrupt,)
         self.shell.set_custom_exc(caught, lambda _, *raised, **options: self._on_error(*raised))
-        if not self._would_show_old_values():
+        self._cell.enter_context(hearing_of_load(self.note_disturbed))
+        if any(map(self.origins.reads_a_clock, statements)) and not all(s.is_definition for s in statements):
+            self.run.load = self._cell.enter_context(watching_load())
+        if not (self._would_show_old_values() or self.run.reads & HAVE_OWN_CARDS):
             self._tell_of_changes()
+            self._tell_of_load(self.run.taken.disturbed if original and original.shows_something else "")
+
+    def note_disturbed(self, cause: str) -> None:
+        if statement := self.running_statement():
+            self.run.disturbed[statement] = cause
+
+    def _tell_of_load(self, cause: str, result: Any = None) -> None:
+        """An instrument's result carries its own warning, but a figure that is taken from it does not."""
+        shown = [result, *(self.shell.user_ns.get(name) for one in self.run.statements for name in one.shows)]
+        has_own = any(isinstance(value, Result) and getattr(value, "disturbed", "") for value in shown)
+        if cause and not (has_own or self.run.has_warned):
+            show(*load_warning(cause, "these times"))
+            self.run.has_warned = True
 
     def _would_show_old_values(self) -> bool:
         """A cell that failed leaves its variables as they were, which a folded cell would take for new."""
@@ -89,8 +109,6 @@ class Watcher(ast.NodeTransformer):
 
     def _tell_of_changes(self) -> None:
         run = self.run
-        if run.reads("predict", "reveal"):  # their cards say it
-            return
         is_lesson_output = run.original and not run.original.invites_edits and run.original.shows_something
         if changes := _uninvited(run.changes if is_lesson_output else run.own_changes):
             labels = self.new_labels() if is_lesson_output else {}
@@ -140,6 +158,8 @@ class Watcher(ast.NodeTransformer):
         stop_requested.clear()
         finished = len(run.statements) if stopped else self._count_finished(result)
         self.origins.end(run, run.statements[:finished])
+        if result.success and not stopped:
+            self._tell_of_load(next(iter(run.disturbed.values()), ""), result.result)
         if stopped:
             self.origins.mark_unfinished(run.statements, STOPPED)
             result.error_in_exec = KeyboardInterrupt()
@@ -179,14 +199,32 @@ def changes_behind_this_statement() -> tuple[Change, ...]:
     return _watcher.origins.changes_behind(statement, _watcher.run) if _watcher and statement else ()
 
 
+def distrust_this_statement(cause: str, what: str) -> None:
+    """Show the warning about load, here and under each cell that shows what this statement assigns."""
+    show(*load_warning(cause, what))
+    running().has_warned = True
+    if _watcher:
+        _watcher.note_disturbed(cause)
+
+
+def this_cell_reads_a_clock() -> bool:
+    return bool(_watcher and CLOCKS & {*_watcher.origins.reached(running().reads)})
+
+
 def rest_on(changes: Sequence[Change]) -> None:
     """The running cell reads a measurement that these edits went into."""
     running().taken |= Origin(tuple(changes))
 
 
+def wording() -> Callable[[str], str]:
+    """`as_it_ran` for the running cell, to keep for later: an explorer speaks after its cell has ended."""
+    labels = _watcher.new_labels() if _watcher else {}
+    return partial(quotes.as_it_ran, labels=labels, changes=running().changes)
+
+
 def as_it_ran(sentence: str) -> str:
     """The sentence, with any code that it quotes brought up to date with the learner's edits."""
-    return quotes.as_it_ran(sentence, _watcher.new_labels(), _watcher.run.changes) if _watcher else sentence
+    return wording()(sentence)
 
 
 @contextmanager

@@ -77,7 +77,8 @@ def _survey() -> dict[str, dict[str, float]]:
     "capstone-survey",
     hints=[
         "`footprint` shows the peak. `xray` counts operators in its band 2, and FLOPs in its band 5.",
-        "A float32 number takes four bytes. `autograd_graph` names the dtype of each tensor that is saved.",
+        "A float32 number takes four bytes. `autograd_graph` names the dtype of a saved tensor if it is "
+        "another one.",
     ],
     solution="""
         def survey():
