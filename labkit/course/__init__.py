@@ -19,7 +19,7 @@ from typing import Any
 _MODULES = {
     "core.devices": ["synchronize"],
     "core.settings": ["using_threads"],
-    "course.cells.watcher": ["as_it_ran"],
+    "course.cells.current": ["as_it_ran"],
     "course.drawings": ["diagram"],
     "course.errors": ["expect_error"],
     "course.explorer": ["explore"],

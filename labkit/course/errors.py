@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from labkit.course.cells.watcher import running
+from labkit.course.cells.current import running
 from labkit.course.output import error_html, note, show
 
 

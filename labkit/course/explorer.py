@@ -10,7 +10,7 @@ from typing import Any
 import ipywidgets
 
 from labkit.core.interrupts import stop_requested
-from labkit.course.cells.watcher import this_cell_reads_a_clock, wording
+from labkit.course.cells.current import this_cell_reads_a_clock, wording
 from labkit.course.output import WidgetWithCopy, error_html, load_warning
 from labkit.course.stopping import noticing_stop
 from labkit.machine.load import hearing_of_load, watching_load

@@ -13,8 +13,8 @@ from IPython.core.getipython import get_ipython
 import labkit
 from labkit.core.devices import CPU, about, accelerators_in_use, free_memory
 from labkit.course import progress
+from labkit.course.cells.current import watch
 from labkit.course.cells.shipped import Shipped
-from labkit.course.cells.watcher import watch
 from labkit.course.output import note, on_colab, show
 from labkit.course.syllabus import LAYERS, LESSONS, Lesson, notebooks_folder
 from labkit.machine import Host, host

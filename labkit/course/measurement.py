@@ -14,15 +14,14 @@ from types import FrameType
 from typing import Any
 
 from labkit.core.interrupts import stop_requested
-from labkit.course.cells.shipped import Change
-from labkit.course.cells.watcher import (
+from labkit.course.cells.current import (
     as_it_ran,
-    changed_in_words,
     changes_behind_this_statement,
     distrust_this_statement,
     rest_on,
     running,
 )
+from labkit.course.cells.shipped import Change, changed_in_words
 from labkit.course.output import note
 from labkit.course.prediction import STOPPED, Measurement, Outcome, asked, hand_over
 from labkit.layers import XRay, ceilings

@@ -7,6 +7,7 @@ import sys
 import traceback
 from typing import Any
 
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from labkit.core.frames import is_library, locate
@@ -72,6 +73,9 @@ class WidgetWithCopy(Card):
 
     def __init__(self, widget: Any, markup: str, text: str) -> None:
         widget.add_class("lk-live")
+        if shell := get_ipython():
+            # JupyterLab marks widgets as disconnected when their kernel restarts, but not when it shuts down.
+            shell.observe(lambda change: widget.add_class("jupyter-widgets-disconnected"), "exit_now")
         view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
         display({WIDGET: view, "text/plain": ""}, raw=True, metadata={"labkit": {"has_copy": True}})
         super().__init__(markup, text)

@@ -12,8 +12,8 @@ from typing import Any, Literal
 import ipywidgets
 
 from labkit.course import progress
+from labkit.course.cells.current import cell_is_unfinished, running
 from labkit.course.cells.shipped import Change
-from labkit.course.cells.watcher import cell_is_unfinished, running
 from labkit.course.options import Interval, Options
 from labkit.course.output import Card, WidgetWithCopy
 from labkit.views.base import render

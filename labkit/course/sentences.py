@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from labkit.course.cells.watcher import as_it_ran
+from labkit.course.cells.current import as_it_ran
 from labkit.course.output import show
 from labkit.timing import Comparison, Speedup
 from labkit.units import format_ratio

@@ -213,7 +213,7 @@ class Repairs(NamedTuple):
 
 def try_repairs(model: Classifier, step_with: Callable[[dict[str, Stage]], Callable[[], Any]]) -> Repairs:
     """Run each changed stage alone. `step_with(stages)()` must return the logits and a list of gradients."""
-    names = ["the logits", *(f"the gradient of `{name}`" for name, _ in model.named_parameters())]
+    names = ["the output", *(f"the gradient of `{name}`" for name, _ in model.named_parameters())]
 
     def results(stages: dict[str, Stage]) -> list[Tensor]:
         logits, gradients = step_with(stages)()

@@ -83,6 +83,13 @@ def test_guess_rerun_restart_save_and_come_back_the_next_day(lab, page, tmp_path
         notebook.cell(explorer).get_by_text("Explorer at extra percent = 1,").wait_for(state="attached")
         assert "saved copy" not in visible_text(notebook)
         assert notebook.errors() == []
+
+        # Once the kernel is shut down, no control is left to click.
+        notebook.command("notebook:shutdown-kernel")
+        for index in (first, explorer):
+            notebook.select(index)
+            notebook.cell(index).get_by_text("the kernel that made it has gone").wait_for()
+            assert not notebook.cell(index).locator(".lk-live").is_visible()
         notebook.command("docmanager:save")
 
     assert "widget-view" not in (tmp_path / "course" / LESSON).read_text(encoding="utf-8")

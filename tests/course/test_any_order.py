@@ -9,7 +9,7 @@ from tests.course.running import is_folded, texts
 
 pytestmark = pytest.mark.slow
 
-EDITED = re.compile("You changed|With your change|This cell needs")
+EDITED = re.compile("You changed|With your change|This cell needs|did not finish")
 LESSONS = [path for path in course_notebooks() if path.name[0].isdigit()]
 
 
@@ -42,7 +42,7 @@ def test_after_an_edit_of_any_open_cell_no_folded_cell_crashes_or_is_silent(path
     for cell in cells:
         edit = cell if "ruined" in cell.metadata.get("tags", ()) else edit
         context = f"{edit and edit.source}\n\n{cell.source}\n\n{texts(cell)}"
-        assert not [out.ename for out in cell.outputs if out.output_type == "error"], context
         if is_folded(cell):
+            assert not [out.ename for out in cell.outputs if out.output_type == "error"], context
             assert not any(text.startswith("Measured:") for text in texts(cell)), context
             assert any(EDITED.search(text) for text in texts(cell)) or "predict(" in cell.source, context

@@ -3,9 +3,10 @@
 import os
 
 import pytest
-from jupyter_client.manager import start_new_kernel
 
 from labkit.course.cells.statements import variables_of
+from tests.course.kernel import new_kernel
+from tests.course.running import QUIET
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends itself SIGINT")
 
@@ -22,21 +23,9 @@ def stop_at(call):
 
 @pytest.fixture(scope="module")
 def run():
-    manager, client = start_new_kernel(startup_timeout=300)
-
-    def run(code):
-        messages = []
-        reply = client.execute_interactive(
-            code, output_hook=messages.append, timeout=300, stop_on_error=False
-        )
-        contents = [message["content"] for message in messages]
-        shown = [c.get("data", {}).get("text/plain") or c.get("ename") or c.get("text", "") for c in contents]
-        return reply["content"]["status"], "\n".join(filter(None, shown))
-
-    assert run(SET_UP)[0] == "ok"
-    yield run
-    client.stop_channels()
-    manager.shutdown_kernel(now=True)
+    with new_kernel() as kernel:
+        assert kernel.run(QUIET + SET_UP).status == "ok"
+        yield lambda code: kernel.run(code)[:2]
 
 
 def test_a_stopped_race_is_kept_and_labelled_and_fails_its_cell_so_that_run_all_ends(run):

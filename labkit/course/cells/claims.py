@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 # Spelt out, since a notebook's variables are the learner's and hold no name of ours.
-_CLAIM = "__import__('importlib').import_module('labkit.course.cells.watcher').claim()"
+_CLAIM = "__import__('importlib').import_module('labkit.course.cells.current').claim()"
 
 
 class MarkClaims(ast.NodeTransformer):

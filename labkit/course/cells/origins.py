@@ -114,10 +114,13 @@ class Origins:
 
     def end(self, run: Run, finished: Sequence[Statement]) -> None:
         """Note what these statements of the cell have assigned."""
-        for change in run.own_changes:  # a variable that the cell no longer assigns keeps its old value
-            self._add(change.names - run.writes, Origin((change,)))
         for statement in finished:
             self._follow(statement, run)
+
+    def mark_left_over(self, run: Run) -> None:
+        """A variable that the edited cell no longer assigns keeps its old value, or has none."""
+        for change in run.own_changes:
+            self._add(change.names - run.writes, Origin((change,)))
 
     def mark_unfinished(self, statements: Sequence[Statement], fate: str) -> None:
         for statement in statements:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import difflib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from labkit.course.cells.statements import SHOWING, Statement, statements_of
+from labkit.units import listed
 
 OWN_CODE_HEADING = "## Try it on your own"
 
@@ -55,6 +56,10 @@ class Change:
         return "\n".join(line for line in difflib.unified_diff(old, new, n=1, lineterm="") if _is_code(line))
 
 
+def changed_in_words(changes: Iterable[Change]) -> str:
+    return f"You changed {listed(list(dict.fromkeys(change.what for change in changes)))}."
+
+
 def _is_code(line: str) -> bool:
     return not line.startswith(("--- ", "+++ ", "@@ "))
 
@@ -68,11 +73,14 @@ def _keys(statements: Sequence[Statement]) -> list[str]:
 
 
 def _pairs(old: list[Statement], new: list[Statement]) -> Iterator[tuple[Statement | None, Statement | None]]:
-    """Each statement that differs, with its counterpart: the one that writes the same names, if any."""
+    """Each statement that differs, with its counterpart, if it has one."""
     steps = difflib.SequenceMatcher(None, _keys(old), _keys(new), autojunk=False).get_opcodes()
     removed = [one for step, start, end, _, _ in steps if step != "equal" for one in old[start:end]]
+    kept = {name for one in new for name in one.writes}
     for added in (one for step, _, _, start, end in steps if step != "equal" for one in new[start:end]):
-        twin = next((one for one in removed if one.writes == added.writes), None)
+        same_names = [one for one in removed if one.writes == added.writes]
+        renamed = [one for one in removed if type(one.node) is type(added.node) and one.writes - kept]
+        twin = next(iter(same_names + renamed), None)
         if twin:
             removed.remove(twin)
         if not (twin and twin.is_definition and twin.key == added.key):  # a function that only moved
@@ -95,7 +103,7 @@ def _read_cells(path: Path) -> Iterator[Cell]:
 
 class Shipped:
     def __init__(self, path: Path) -> None:
-        self.cells = list(_read_cells(path))
+        self.path, self.cells = path, list(_read_cells(path))
         self.statements = [statement for cell in self.cells for statement in cell.statements]
         self._shared: set[str] = set()  # the variables that one cell takes from another
         for cell in self.cells:

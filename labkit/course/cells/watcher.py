@@ -13,9 +13,8 @@ from __future__ import annotations
 import ast
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Iterable
+from contextlib import ExitStack
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -23,8 +22,8 @@ from labkit.core.interrupts import stop_requested
 from labkit.core.results import Result
 from labkit.course.cells import quotes
 from labkit.course.cells.claims import MarkClaims
-from labkit.course.cells.origins import CLOCKS, Origin, Origins, Run
-from labkit.course.cells.shipped import Change, Shipped
+from labkit.course.cells.origins import Origins, Run
+from labkit.course.cells.shipped import Change, Shipped, changed_in_words
 from labkit.course.cells.statements import Statement, statements_of
 from labkit.course.output import error_html, load_warning, note, show
 from labkit.course.stopping import noticing_stop
@@ -33,11 +32,6 @@ from labkit.units import listed
 
 STOPPED, FAILED, SKIPPED = "was stopped", "failed", "was skipped"
 HAVE_OWN_CARDS = {"predict", "reveal"}
-DIFFERS = "With your change, the result is not the one that the lesson's text describes."
-
-
-def changed_in_words(changes: Iterable[Change]) -> str:
-    return f"You changed {listed(list(dict.fromkeys(change.what for change in changes)))}."
 
 
 def _uninvited(changes: Iterable[Change]) -> list[Change]:
@@ -76,7 +70,7 @@ class Watcher(ast.NodeTransformer):
     def _before(self, info: Any) -> None:
         statements = statements_of(info.raw_cell)
         original = self.shipped.original_of(info.raw_cell, statements, getattr(info, "cell_id", None))
-        changes = self.shipped.changes_in(statements, original) if statements else []
+        changes = self.shipped.changes_in(statements, original)
         self.run, self._excused = self.origins.begin(statements, original, changes), False
         self._cell.enter_context(noticing_stop())
         for name in ("custom_exceptions", "CustomTB"):
@@ -87,7 +81,7 @@ class Watcher(ast.NodeTransformer):
         self._cell.enter_context(hearing_of_load(self.note_disturbed))
         if any(map(self.origins.reads_a_clock, statements)) and not all(s.is_definition for s in statements):
             self.run.load = self._cell.enter_context(watching_load())
-        if not (self._would_show_old_values() or self.run.reads & HAVE_OWN_CARDS):
+        if statements and not (self._would_show_old_values() or self.run.reads & HAVE_OWN_CARDS):
             self._tell_of_changes()
             self._tell_of_load(self.run.taken.disturbed if original and original.shows_something else "")
 
@@ -143,6 +137,10 @@ class Watcher(ast.NodeTransformer):
             show(error_html(error, "Skipped", excuse), excuse)
         else:
             self.shell.showtraceback((kind, error, trace), running_compiled_code=True)
+            if isinstance(error, NameError) and self.run.is_folded:
+                note(
+                    f"`{error.name}` comes from a cell above. Run the cells above, and then this one.", "warn"
+                )
 
     def _count_finished(self, result: Any) -> int:
         """How many of the cell's statements ran to their end."""
@@ -159,6 +157,7 @@ class Watcher(ast.NodeTransformer):
         finished = len(run.statements) if stopped else self._count_finished(result)
         self.origins.end(run, run.statements[:finished])
         if result.success and not stopped:
+            self.origins.mark_left_over(run)
             self._tell_of_load(next(iter(run.disturbed.values()), ""), result.result)
         if stopped:
             self.origins.mark_unfinished(run.statements, STOPPED)
@@ -172,70 +171,3 @@ class Watcher(ast.NodeTransformer):
         elif run.lacking:
             note(f"{_needs(run.lacking)} So what it shows may be incomplete.", "warn")
         self.run, self._excused = Run(), False
-
-
-_watcher: Watcher | None = None
-
-
-def watch(shell: Any, shipped: Shipped) -> None:
-    global _watcher
-    if _watcher is None or _watcher.shell is not shell:
-        _watcher = Watcher(shell, shipped)
-    _watcher.shipped = shipped
-
-
-def running() -> Run:
-    """The cell that is running. Outside a lesson's cells, one that rests on nothing."""
-    return _watcher.run if _watcher else Run()
-
-
-def cell_is_unfinished() -> bool:
-    """Whether the running cell was stopped, or needs a variable from a cell that did not finish."""
-    return stop_requested.is_set() or bool(running().lacking)
-
-
-def changes_behind_this_statement() -> tuple[Change, ...]:
-    statement = _watcher and _watcher.running_statement()
-    return _watcher.origins.changes_behind(statement, _watcher.run) if _watcher and statement else ()
-
-
-def distrust_this_statement(cause: str, what: str) -> None:
-    """Show the warning about load, here and under each cell that shows what this statement assigns."""
-    show(*load_warning(cause, what))
-    running().has_warned = True
-    if _watcher:
-        _watcher.note_disturbed(cause)
-
-
-def this_cell_reads_a_clock() -> bool:
-    return bool(_watcher and CLOCKS & {*_watcher.origins.reached(running().reads)})
-
-
-def rest_on(changes: Sequence[Change]) -> None:
-    """The running cell reads a measurement that these edits went into."""
-    running().taken |= Origin(tuple(changes))
-
-
-def wording() -> Callable[[str], str]:
-    """`as_it_ran` for the running cell, to keep for later: an explorer speaks after its cell has ended."""
-    labels = _watcher.new_labels() if _watcher else {}
-    return partial(quotes.as_it_ran, labels=labels, changes=running().changes)
-
-
-def as_it_ran(sentence: str) -> str:
-    """The sentence, with any code that it quotes brought up to date with the learner's edits."""
-    return wording()(sentence)
-
-
-@contextmanager
-def claim() -> Iterator[None]:
-    """Inside is a check of the shipped code. If it fails after an edit, say so and go on."""
-    run = running()
-    try:
-        yield
-    except Exception:
-        if not run.changes:
-            raise
-        if not run.has_failed_claim:
-            note(DIFFERS, "warn")
-        run.has_failed_claim = True
