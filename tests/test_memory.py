@@ -215,3 +215,16 @@ kinds = labkit.footprint(lambda: (model, optimizer)).at_high_water
 print(*(kinds[kind] // 10**6 for kind in ("weights", "gradients", "optimizer state", "inputs and others")))
 """
     assert run_python(code, args=[str(tmp_path / "store")]).split()[-4:] == ["1", "1", "2", "0"]
+
+
+def test_a_tensor_that_is_listed_with_another_size_than_its_own_says_why():
+    x, y = torch.ones(2, 2**18)
+    part, spread, whole = torch.ones(2**18)[:256], torch.ones(256).expand(4, 256), torch.ones(64)
+    used = footprint(lambda x, y, part, spread, whole: None, x, y, part, spread, whole)
+    assert {block.name.split()[0]: (block.nbytes, block.remark) for block in used.largest} == {
+        "x": (2 * MIB, "a view of 1 MiB, which shares this storage with y"),
+        "part": (MIB, "a view of 1 KiB, which keeps this whole storage alive"),
+        "spread": (1024, "a view that repeats these bytes, and would take 4 KiB as a copy"),
+        "whole": (256, ""),
+    }
+    assert "shares this storage with y" in html(used) and "shares this storage with y" in str(used)

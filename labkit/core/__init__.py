@@ -5,6 +5,7 @@ Running it:
 - `repeats`: runs a call many times from the same state, and leaves that state as it was
 - `interrupts`: holds Ctrl-C and Stop back until it is safe to act on them
 - `clock`: the timing loop
+- `schedulers`: says in one sentence that the call's learning-rate scheduler has ended
 
 Its state:
 - `reach`: finds everything that a call can reach

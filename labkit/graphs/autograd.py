@@ -13,9 +13,10 @@ from labkit.core.results import Result, TooLarge, with_text_only_of
 from labkit.core.trees import describe, tensor_bytes, tensors_in
 from labkit.graphs.attribution import folded_names, modules_of_nodes
 from labkit.graphs.dag import frames_in, innermost, lines_drawn
+from labkit.graphs.weights import Weights
 from labkit.internals import nodes as internals
 from labkit.internals.tensors import storage_key, version
-from labkit.units import format_bytes, plural, text_table
+from labkit.units import format_bytes, listed, plural, text_table
 
 MOST_NODES = 300_000  # the result takes about 2 KB for each
 LISTED_NODES = 60  # a larger graph prints as a summary
@@ -34,7 +35,9 @@ class SavedTensor:
 
     `state` is "ok", "stale" (written to since it was saved), "freed", "hooked" or "unchecked".
     `held_bytes` is the storage that it keeps alive: 0 if an earlier node holds the same storage.
-    `leaf` says that the storage is a parameter's or another leaf's, and would be alive anyway.
+    `leaf` says that it is no activation: it belongs to a parameter, frozen or not, to a buffer, or to another
+    leaf that requires a gradient. Such a storage would be alive anyway, unless `cast` says that it is a copy
+    in another dtype.
     """
 
     node: str
@@ -46,6 +49,7 @@ class SavedTensor:
     saved_version: int | None = None
     held_bytes: int = 0
     leaf: bool = False
+    cast: bool = False
 
     @property
     def stale(self) -> bool:
@@ -109,16 +113,24 @@ class AutogradGraph(Result):
 
     @property
     def activation_bytes(self) -> int:
-        """`saved_bytes` without the parameters and other leaves that require a gradient."""
+        """`saved_bytes` without weights, buffers, their cast copies, and leaves that require a gradient."""
         return sum(tensor.held_bytes for tensor in self.saved if not tensor.leaf)
+
+    @property
+    def cast_bytes(self) -> int:
+        """Copies of weights in another dtype, which take memory but do not grow with the batch."""
+        return sum(tensor.held_bytes for tensor in self.saved if tensor.cast)
 
     @property
     def summary(self) -> str:
         kept = sum(tensor.state != "freed" for tensor in self.saved)
         text = f"{plural(len(self.nodes), 'node')}, {plural(kept, 'saved tensor')}"
-        text += f" holding {format_bytes(self.activation_bytes)} of activations" if kept else ""
-        if weights := self.saved_bytes - self.activation_bytes:
-            text += f" and {format_bytes(weights)} of weights and other leaves"
+        held = [f"{format_bytes(self.activation_bytes)} of activations"]
+        if weights := self.saved_bytes - self.activation_bytes - self.cast_bytes:
+            held.append(f"{format_bytes(weights)} of weights and other leaves")
+        if self.cast_bytes:
+            held.append(f"{format_bytes(self.cast_bytes)} of weights cast to another dtype")
+        text += f" holding {listed(held)}" if kept else ""
         return f"{text}, {len(self.stale)} stale" if self.stale else text
 
     @property
@@ -130,10 +142,10 @@ class AutogradGraph(Result):
             members[folded[node.module] or node.name].append(node)
         groups = []
         for name, nodes in members.items():
-            held = [
-                sum(t.held_bytes for n in nodes for t in n.saved if t.leaf == leaf) for leaf in (False, True)
-            ]
-            groups.append(Group(name, len(nodes), *held))
+            saved = [tensor for node in nodes for tensor in node.saved]
+            activations = sum(tensor.held_bytes for tensor in saved if not tensor.leaf)
+            weights = sum(tensor.held_bytes for tensor in saved if tensor.leaf)
+            groups.append(Group(name, len(nodes), activations, weights))
         return tuple(sorted(groups, key=lambda group: (-group.activation_bytes, -group.weight_bytes)))
 
     def table(self, most: int | None = None) -> str:
@@ -189,11 +201,12 @@ def autograd_graph(tensor: Any, *, names: nn.Module | Mapping[str, Any] | None =
     leaf_storages = {storage_key(leaf) for leaf in leaves.values()}
     modules = modules_of_nodes(order, {node: labels.get(id(leaf), "") for node, leaf in leaves.items()})
     counted: set[int] = set()
+    weights = Weights()
     nodes = []
     for node in order:
         name = node.name().removeprefix("torch::autograd::")
         inputs = tuple(position[source] for source, _ in node.next_functions if source is not None)
-        saved = tuple(_saved(name, slot, counted, leaf_storages) for slot in internals.slots(node))
+        saved = tuple(_saved(name, slot, counted, leaf_storages, weights) for slot in internals.slots(node))
         leaf = leaves.get(node)
         label = None if leaf is None else f"{labels.get(id(leaf), 'leaf')} {describe(leaf)}"
         nodes.append(BackwardNode(name, inputs, saved, label, _location(node), modules[node]))
@@ -251,7 +264,9 @@ def _size(value: Any) -> int:
     return sum(1 for _ in value.modules()) if isinstance(value, nn.Module) else 0
 
 
-def _saved(node: str, slot: internals.Slot, counted: set[int], leaf_storages: set[int]) -> SavedTensor:
+def _saved(
+    node: str, slot: internals.Slot, counted: set[int], leaf_storages: set[int], weights: Weights
+) -> SavedTensor:
     tensor = slot.tensor
     if tensor is None:
         return SavedTensor(node, slot.name, slot.state)
@@ -261,8 +276,10 @@ def _saved(node: str, slot: internals.Slot, counted: set[int], leaf_storages: se
     counted.add(key)
     size = tensor_bytes(tensor) if tensor.layout == torch.strided else storage
     versions = version(tensor), slot.saved_version
+    leaf = key in leaf_storages or weights.hold(tensor)
+    cast = not leaf and weights.were_cast_to(tensor)
     return SavedTensor(
-        node, slot.name, slot.state, describe(tensor), size, *versions, held, key in leaf_storages
+        node, slot.name, slot.state, describe(tensor), size, *versions, held, leaf or cast, cast
     )
 
 

@@ -16,6 +16,7 @@ from labkit.core.gradients import differentiable, run_backward
 from labkit.core.interrupts import guarded
 from labkit.core.repeats import Repeats, at_most, discovering
 from labkit.core.results import Result, with_text_only_of
+from labkit.core.schedulers import naming_finished_schedulers
 from labkit.core.trees import describe, device_of
 from labkit.graphs import compiler_logs
 from labkit.graphs.calls import repeating_quietly
@@ -91,6 +92,7 @@ class CompiledGraph(Result):
         return "\n".join(lines)
 
 
+@naming_finished_schedulers
 @guarded
 def compiled_graph(
     fn: Callable[..., Any],

@@ -27,6 +27,8 @@ class Evidence:
     # The time outside kernels in the profiled call. Watching only adds to it, so it bounds the overhead
     # even when a busy machine made the unwatched calls slower than the profiled one.
     most_overhead: float = float("inf")
+    cache_bytes: float = float("inf")  # of the largest cache, or 0 if the system does not say
+    disturbed: bool = False  # the times may be too long, and the ceilings too low
 
     @property
     def fault_seconds(self) -> float:

@@ -15,6 +15,7 @@ from labkit.core.clock import scaled
 from labkit.core.devices import about
 from labkit.core.interrupts import guarded
 from labkit.core.repeats import repeating
+from labkit.core.schedulers import naming_finished_schedulers
 from labkit.core.trees import describe, tensors_in
 from labkit.internals.profiler import require_no_profiler
 from labkit.layers import measuring
@@ -39,13 +40,14 @@ from labkit.machine.load import threads_to_feed, watching_load
 from labkit.units import plural
 
 
+@naming_finished_schedulers
 @guarded
 def xray(fn: Callable[..., Any], *args: Any, budget_s: float = 0.3, **kwargs: Any) -> XRay:
     """Show the call `fn(*args, **kwargs)` at each of the five layers, and say what bounds it.
 
-    The verdict is "overhead", "memory" or "compute". `fn` runs at least nine times, each from the same state,
-    which is put back afterwards. It is timed for about `budget_s`. The first use also measures the machine's
-    `ceilings`.
+    The verdict is "overhead", "memory" or "compute", or "unresolved" if a busy machine leaves it open. `fn`
+    runs at least nine times, each from the same state, which is put back afterwards. It is timed for about
+    `budget_s`. The first use also measures the machine's `ceilings`.
     """
     require_callable(fn, "xray")
     if isinstance(budget_s, bool) or not isinstance(budget_s, int | float) or not 0 < budget_s < math.inf:
@@ -79,7 +81,7 @@ def xray(fn: Callable[..., Any], *args: Any, budget_s: float = 0.3, **kwargs: An
     if kind.is_accelerator:  # the host also waits for the device, which is no work of Python's
         outside = min(outside, whole.seconds - backend.seconds)
     python_seconds = max(0.0, outside) * min(1.0, seconds / whole.seconds)
-    layouts = stats.layouts()
+    layouts, disturbed = stats.layouts(), load.cause or roofs.cause
     frontend = Frontend(whole.operators, stats.lines(), *saved)
     evidence = Evidence(
         seconds=seconds,
@@ -94,6 +96,8 @@ def xray(fn: Callable[..., Any], *args: Any, budget_s: float = 0.3, **kwargs: An
         may_compile=kind.may_compile(),
         other_precision=_other_precision(kernels, roofs, seconds),
         most_overhead=max(0.0, watched_seconds - backend.seconds) if timed and not sampled else math.inf,
+        cache_bytes=max(kind.caches().values(), default=0),
+        disturbed=bool(disturbed),
     )
     hardware = Hardware(
         flops=sum(kernel.flops for kernel in kernels),
@@ -155,7 +159,7 @@ def xray(fn: Callable[..., Any], *args: Any, budget_s: float = 0.3, **kwargs: An
             "the verdict's shares",
         ),
         notes=(*not_put_back, *(note for note, applies in notes.items() if applies)),
-        disturbed=load.cause or roofs.cause,
+        disturbed=disturbed,
     )
 
 

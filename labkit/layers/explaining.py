@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import mmap
+
 from labkit.core.devices import about
 from labkit.core.trees import dtype_name
 from labkit.layers.costs import is_matrix_work
 from labkit.layers.evidence import GENERATED, Evidence, least_seconds
-from labkit.layers.result import Kernel
+from labkit.layers.result import Bound, Kernel
 from labkit.machine.ceilings import format_rate
 from labkit.units import format_bytes, format_ratio, format_seconds, plural, three_digits
 
 WORTH_A_SWITCH = 1.3  # how many times as fast another dtype's arithmetic must be
+MANY_FAULTS = 1000
 
 Words = tuple[list[str], list[str]]  # the evidence, and the advice
 
@@ -19,14 +22,23 @@ def _named(kernel: Kernel) -> str:
     return f"{kernel.name} in {kernel.dtype}" if kernel.dtype else kernel.name
 
 
+def _source(evidence: Evidence, working_set: float) -> str:
+    """Where data of this size comes from at best, and how fast."""
+    size, rate = evidence.ceilings.rung(working_set)
+    speed = format_rate(rate, "B/s")
+    if rate <= 1.5 * evidence.ceilings.bytes_per_s:
+        return f"from main memory ({speed})"
+    if working_set <= evidence.cache_bytes:
+        return f"from a cache ({speed})"
+    return f"at the {speed} that was measured on {format_bytes(size)}"
+
+
 def _needs(evidence: Evidence, kernel: Kernel) -> str:
     """The comparison that decided this kernel's bound."""
     ceilings = evidence.ceilings
     moving, arithmetic = least_seconds(kernel, ceilings)
-    rate, faults = ceilings.bandwidth(kernel.nbytes / kernel.calls), evidence.fault_seconds_of(kernel)
-    source = "a cache" if rate > 1.5 * ceilings.bytes_per_s else "main memory"
-    source += f" ({format_rate(rate, 'B/s')})"
-    text = f"its {format_bytes(kernel.nbytes)} need {format_seconds(moving)} from {source}"
+    source, faults = _source(evidence, kernel.nbytes / kernel.calls), evidence.fault_seconds_of(kernel)
+    text = f"its {format_bytes(kernel.nbytes)} need {format_seconds(moving)} {source}"
     if faults > 0.05 * moving:
         text += f" and its page faults about {format_seconds(faults)}"
     if kernel.exact and kernel.flops:
@@ -49,6 +61,28 @@ def _precision(evidence: Evidence) -> list[str]:
             f"Compute in {dtype_name(other.dtype)}: {why}, which has no fast units for {dtype_name(now)}."
         ]
     return [f"Lower the precision to {dtype_name(other.dtype)}, if the results allow it: {why}."]
+
+
+def page_faults(evidence: Evidence, decide: bool = False) -> Words:
+    """Nothing, unless they matter: by their time, or by how much of the memory that is moved is fresh."""
+    count, each = evidence.page_faults or 0, evidence.ceilings.page_fault_s
+    moved = sum(kernel.nbytes for kernel in evidence.kernels)
+    is_much_fresh = count >= MANY_FAULTS and count * mmap.PAGESIZE > 0.2 * moved > 0
+    needed = sum(least_seconds(kernel, evidence.ceilings)[1] for kernel in evidence.kernels)
+    arithmetic_is_small = needed < moved / evidence.ceilings.bytes_per_s
+    if not (
+        decide or evidence.fault_seconds > 0.2 * evidence.seconds or (is_much_fresh and arithmetic_is_small)
+    ):
+        return [], []
+    cost = f"at about {format_seconds(each)} each" if each else "whose cost could not be measured"
+    cost += ", and they decide the verdict" if decide else ""
+    fact = f"Fresh memory caused {plural(count, 'page fault')}, {cost}."
+    how = (
+        "in-place operators where autograd allows them"
+        if evidence.saved_bytes
+        else "out= or in-place operators"
+    )
+    return [fact], [f"Reuse memory, with {how}, so that its pages fault only once."]
 
 
 def overhead(evidence: Evidence, small: list[Kernel]) -> Words:
@@ -79,7 +113,7 @@ def overhead(evidence: Evidence, small: list[Kernel]) -> Words:
 
 def memory(evidence: Evidence, kernels: list[Kernel]) -> Words:
     top, ceilings = kernels[0], evidence.ceilings
-    facts, advice = [_needs(evidence, top)], []
+    facts = [_needs(evidence, top)]
     moving, arithmetic = least_seconds(top, ceilings)
     faults_decide = top.exact and arithmetic > moving
     if top.exact and top.flops and not faults_decide:
@@ -88,18 +122,8 @@ def memory(evidence: Evidence, kernels: list[Kernel]) -> Words:
             f"It does {three_digits(top.intensity)} FLOP/B, "
             f"and arithmetic would be the limit from {three_digits(ridge)}."
         )
-    if faults_decide or evidence.fault_seconds > 0.2 * evidence.seconds:
-        faults, each = plural(evidence.page_faults or 0, "page fault"), ceilings.page_fault_s or 0.0
-        facts.append(
-            f"Fresh memory caused {faults}, at about {format_seconds(each)} each"
-            f"{', and they decide the verdict' * faults_decide}."
-        )
-        how = (
-            "in-place operators where autograd allows them"
-            if evidence.saved_bytes
-            else "out= or in-place operators"
-        )
-        advice.append(f"Reuse memory, with {how}, so that its pages fault only once.")
+    fault_facts, advice = page_faults(evidence, faults_decide)
+    facts += fault_facts
     if (
         sum(kernel.calls for kernel in kernels if not is_matrix_work(kernel.name)) > 1
         and top.library != GENERATED
@@ -120,13 +144,15 @@ def memory(evidence: Evidence, kernels: list[Kernel]) -> Words:
 
 def compute(evidence: Evidence, kernels: list[Kernel]) -> Words:
     top, ceilings = kernels[0], evidence.ceilings
+    fault_facts, reuse = page_faults(evidence)
     if not top.exact:
         fact = (
             f"{_named(top)} takes {format_seconds(top.seconds)}, and main memory could move its bytes in "
             f"{format_seconds(top.nbytes / ceilings.bytes_per_s)}. "
             "Its arithmetic is not fully counted, so this is by elimination."
         )
-        return [fact], [f"Give {top.name} less data, a cheaper formula, or a layout that vectorizes."]
+        cheaper = f"Give {top.name} less data, a cheaper formula, or a layout that vectorizes."
+        return [fact, *fault_facts], [cheaper, *reuse]
     rate, ridge = top.flops / top.seconds, ceilings.flops_per_s / ceilings.bandwidth(top.nbytes / top.calls)
     facts = [
         _needs(evidence, top),
@@ -144,4 +170,10 @@ def compute(evidence: Evidence, kernels: list[Kernel]) -> Words:
     advice.append(
         "Do less arithmetic: smaller layers, shorter sequences, or results kept and not recomputed."
     )
-    return facts, advice[:3]
+    return facts + fault_facts, (reuse + advice)[:3]
+
+
+def unresolved(evidence: Evidence, possible: list[Bound]) -> Words:
+    fact = f"The machine was busy, and on a quiet one the call may be {'-bound or '.join(possible)}-bound."
+    fault_facts, reuse = page_faults(evidence)
+    return [fact, *fault_facts], ["Close other programs, and run xray again.", *reuse]

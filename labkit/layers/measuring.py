@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections import Counter
@@ -16,14 +17,14 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from labkit.core import clock
 from labkit.core.devices import CPU, AllocationWatch, about, synchronize
 from labkit.core.interrupts import run_interruptibly
-from labkit.core.reach import is_weight
 from labkit.core.repeats import Repeats, at_most
 from labkit.core.settings import no_collections
 from labkit.core.trees import describe, device_of, tensor_bytes, tensors_in
+from labkit.graphs.weights import Weights
 from labkit.internals.dynamo import hide_from_dynamo
 from labkit.internals.kernels import Event, event_tree, outermost_spans, saved_tensor_hooks_allowed
 from labkit.internals.profiler import MARK, named_range, profiling
-from labkit.internals.tensors import base, storage_key
+from labkit.internals.tensors import storage_key
 from labkit.layers.interpreter import LineMarker, count_bytecodes
 from labkit.layers.kernel_stats import KernelStats, is_operator, operator_name, outermost
 from labkit.machine.system import page_faults
@@ -171,11 +172,12 @@ def bytecodes(subject: Subject) -> tuple[int, int]:
 
 
 class Saved(NamedTuple):
-    """Each storage counts once in the two totals. `tensors` is None if they could not be seen."""
+    """Each storage counts once in the totals. `tensors` is None if they could not be seen."""
 
     tensors: tuple[tuple[str, int], ...] | None = None
     nbytes: int = 0
     weight_bytes: int = 0
+    cast_bytes: int = 0
 
 
 def saved_tensors(subject: Subject) -> Saved:
@@ -184,7 +186,9 @@ def saved_tensors(subject: Subject) -> Saved:
         return Saved()
     found: list[tuple[str, int]] = []
     storages: dict[int, tuple[object, int]] = {}
-    weights = {storage_key(t) for t in subject.repeats.tensors if isinstance(t, torch.nn.Parameter)}
+    weights: set[int] = set()
+    casts: set[int] = set()
+    alive = functools.cache(Weights)  # looked for only if something is saved
 
     def pack(t: Tensor) -> Tensor:
         found.append((describe(t), tensor_bytes(t)))
@@ -192,8 +196,10 @@ def saved_tensors(subject: Subject) -> Saved:
             # The weak reference keeps the key from being reused, and lets the memory go.
             storage = t.untyped_storage()
             storages[storage_key(t)] = StorageWeakRef(storage), storage.nbytes()
-            if is_weight(t if (whole := base(t)) is None else whole):
+            if alive().hold(t):
                 weights.add(storage_key(t))
+            elif alive().were_cast_to(t):
+                casts.add(storage_key(t))
         return t.detach()
 
     hide_from_dynamo(pack.__code__)
@@ -206,4 +212,6 @@ def saved_tensors(subject: Subject) -> Saved:
             raise
         return Saved()
     sizes = {key: nbytes for key, (_, nbytes) in storages.items()}
-    return Saved(tuple(found), sum(sizes.values()), sum(sizes[key] for key in weights & sizes.keys()))
+    return Saved(
+        tuple(found), *(sum(sizes[key] for key in keys) for keys in (sizes, weights, casts - weights))
+    )

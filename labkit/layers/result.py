@@ -11,9 +11,10 @@ from labkit.core.results import Result, with_text_only_of
 from labkit.core.trees import dtype_name
 from labkit.machine.ceilings import Ceilings, format_rate
 from labkit.machine.load import distrust
-from labkit.units import format_bytes, format_seconds, plural, three_digits
+from labkit.units import format_bytes, format_seconds, listed, plural, three_digits
 
 Bound = Literal["overhead", "memory", "compute"]
+Verdict = Literal["overhead", "memory", "compute", "unresolved"]
 
 ABOVE_THE_ROOF = 1.15  # a ceiling is itself a measurement, so a call may pass it by a little
 MOST_ROWS, MOST_LISTED = 40, 20_000  # that a view shows: of each table, and characters of bytecode
@@ -65,19 +66,24 @@ class Frontend:
     saved: tuple[tuple[str, int], ...] | None  # each tensor and its bytes, or None if they were not seen
     saved_bytes: int  # a storage that several saved tensors share counts once
     saved_weight_bytes: int = 0  # the part of that which is weights, and would be alive anyway
+    saved_cast_bytes: int = 0  # the part that is copies of weights in another dtype, as autocast makes
 
     @property
     def activation_bytes(self) -> int:
-        """What saving for backward really costs."""
-        return self.saved_bytes - self.saved_weight_bytes
+        """What is saved for backward, without the weights and their copies."""
+        return self.saved_bytes - self.saved_weight_bytes - self.saved_cast_bytes
 
     @property
     def saved_text(self) -> str:
         if not self.saved:
             return "unknown" if self.saved is None else "nothing"
-        weights = f", besides {format_bytes(self.saved_weight_bytes)} of weights that are alive anyway"
-        return (
-            f"{format_bytes(self.activation_bytes)} of activations{weights * bool(self.saved_weight_bytes)}"
+        others = {
+            "weights that are alive anyway": self.saved_weight_bytes,
+            "weights cast to another dtype": self.saved_cast_bytes,
+        }
+        besides = listed([f"{format_bytes(nbytes)} of {what}" for what, nbytes in others.items() if nbytes])
+        return f"{format_bytes(self.activation_bytes)} of activations" + (
+            f", besides {besides}" if besides else ""
         )
 
     @property
@@ -134,7 +140,7 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    verdict: Bound
+    verdict: Verdict
     shares: dict[Bound, float]  # of the call's time; they add up to 1
     bounds: tuple[Bound, ...]  # of each of the backend's kernels
     evidence: tuple[str, ...]
@@ -158,8 +164,13 @@ class XRay(Result):
     disturbed: str = ""  # why the times are not to be trusted, if other programs took cores meanwhile
 
     @property
-    def verdict(self) -> Bound:
+    def verdict(self) -> Verdict:
         return self.diagnosis.verdict
+
+    @property
+    def verdict_text(self) -> str:
+        """As in "memory-bound", or "unresolved"."""
+        return self.verdict if self.verdict == "unresolved" else f"{self.verdict}-bound"
 
     @property
     def seconds(self) -> float:
@@ -220,7 +231,7 @@ class XRay(Result):
                 *filter(None, [distrust(self.disturbed)]),
                 *(f"  {n} {layer:<21} {text}" for n, (layer, text) in enumerate(self.summaries().items(), 1)),
                 *self._costliest_lines(),
-                f"Verdict: {self.verdict}-bound ({shares})",
+                f"Verdict: {self.verdict_text} ({shares})",
                 *(f"  {sentence}" for sentence in self.diagnosis.evidence),
                 *(f"  Try: {sentence}" for sentence in self.diagnosis.advice),
                 f"Measured: {'; '.join(self.measured)}.",

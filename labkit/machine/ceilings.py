@@ -68,8 +68,12 @@ class Ceilings(Result):
         It is the best rung from the one at or below this size upwards: a small rung can measure slow
         because of the cost of the call, which is no limit of the memory's.
         """
+        return self.rung(working_set)[1]
+
+    def rung(self, working_set: float) -> tuple[int, float]:
+        """The size at which `bandwidth(working_set)` was measured, and that bandwidth."""
         start = max((size for size, _ in self.ladder if size <= working_set), default=0)
-        return max(rate for size, rate in self.ladder if size >= start)
+        return max((rung for rung in self.ladder if rung[0] >= start), key=lambda rung: rung[1])
 
     def roof(self, intensity: float, working_set: float = math.inf) -> float:
         """The most FLOP/s to be had at this many FLOPs per byte."""
@@ -82,7 +86,7 @@ class Ceilings(Result):
             "cache, at best": format_rate(self.cache_bytes_per_s, "B/s"),
             "ridge": f"{three_digits(self.ridge)} FLOP/B",
             "smallest operator": format_seconds(self.operator_s),
-            "page fault": "not counted" if self.page_fault_s is None else format_seconds(self.page_fault_s),
+            "page fault": "not measured" if self.page_fault_s is None else format_seconds(self.page_fault_s),
         }
 
     @property
@@ -161,16 +165,22 @@ def _ladder(device: torch.device) -> tuple[tuple[int, float], ...]:
 
 
 def _page_fault_seconds() -> float | None:
-    """Fill a new mapping twice. Only the first pass faults, and the allocator has no say in it."""
-    costs = []
-    for _ in range(3):
+    """Fill a new mapping twice. Only the first pass faults, and the allocator has no say in it.
+
+    Each pass takes its own best time, since a disturbed second pass would make the faults look free.
+    """
+    fresh, touched, faults = [], [], []
+    for _ in range(5):
         private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
         pages = torch.frombuffer(mmap.mmap(-1, 16 * MiB, **private), dtype=torch.float32)
         before, first, after = page_faults(), clock.time_calls([partial(pages.fill_, 1)]), page_faults()
         if before is None or after is None or after == before:
             return None
-        costs.append(max(0.0, first - clock.time_calls([partial(pages.fill_, 2)])) / (after - before))
-    return min(costs)
+        fresh.append(first)
+        touched.append(clock.time_calls([partial(pages.fill_, 2)]))
+        faults.append(after - before)
+    extra = min(fresh) - min(touched)
+    return extra / min(faults) if extra > 0 else None
 
 
 def _measure(device: torch.device, dtype: torch.dtype, memory: Ceilings | None) -> Ceilings:

@@ -11,6 +11,7 @@ import torch
 from labkit.core.call import Call, require_callable
 from labkit.core.devices import AllocationWatch, about, accelerators_in_use
 from labkit.core.interrupts import guarded
+from labkit.core.schedulers import naming_finished_schedulers
 from labkit.core.settings import preserved_state
 from labkit.internals.base import Unavailable
 from labkit.internals.profiler import require_no_profiler
@@ -46,6 +47,7 @@ def _left_out(paths: list[str]) -> str:
     return f"The high-water mark leaves out the tensors in `{paths[0]}`{more}: it is too long to look into."
 
 
+@naming_finished_schedulers
 @guarded
 def footprint(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Footprint:
     """Call `fn(*args, **kwargs)` once, side effects included, and count the tensor memory that it takes.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -19,6 +20,7 @@ from labkit.internals import nodes
 from labkit.internals.base import replaced
 from labkit.internals.tensors import blocks_of, is_imaginary, packed_tensors, plainly
 from labkit.memory.result import Block, Kind
+from labkit.units import format_bytes, listed
 
 Address = tuple[torch.device, int]
 
@@ -88,13 +90,21 @@ def inventory_of(found: list[Found]) -> Inventory:
         }
         blocks: dict[Address, Known] = {}
         names = names_of_tensors(found)
+        views: dict[Address, dict[int, Tensor]] = defaultdict(dict)  # the block is named after the first
         for kind, members in [*kinds.items(), ("inputs and others", tensors)]:
             for t in members:
                 for part in blocks_of(t):
                     storage = part.untyped_storage()
-                    if storage.nbytes() and (address := (part.device, storage.data_ptr())) not in blocks:
+                    address = part.device, storage.data_ptr()
+                    if storage.nbytes() and part is t:
+                        views[address][id(t)] = t
+                    if storage.nbytes() and address not in blocks:
                         name = f"{names.get(id(t), '')} {describe(t)}".strip()
                         blocks[address] = Known(Block(kind, storage.nbytes(), name), weakref.ref(storage))
+        for address, sharing in views.items():
+            known, (first, *others) = blocks[address], sharing.values()
+            remark = _remark(first, known.block.nbytes, [names[id(t)] for t in others if names.get(id(t))])
+            blocks[address] = known._replace(block=replace(known.block, remark=remark))
         _count_overlaps_once(blocks)
         for item in found:
             if packed := tensors_in(packed_tensors(item.obj)):
@@ -108,6 +118,19 @@ def inventory_of(found: list[Found]) -> Inventory:
         )
 
 
+def _remark(t: Tensor, storage_bytes: int, others: list[str]) -> str:
+    """Why a storage has another size than the tensor that it is named after. `others` share it."""
+    own = tensor_bytes(t)
+    if own == storage_bytes:
+        return ""
+    if own > storage_bytes:
+        return f"a view that repeats these bytes, and would take {format_bytes(own)} as a copy"
+    if not others:
+        return f"a view of {format_bytes(own)}, which keeps this whole storage alive"
+    named = others if len(others) <= 3 else [*others[:2], f"{len(others) - 2:,} more"]
+    return f"a view of {format_bytes(own)}, which shares this storage with {listed(named)}"
+
+
 def _count_overlaps_once(blocks: dict[Address, Known]) -> None:
     """Tensors made from views of one NumPy array each have a storage of their own over its memory."""
     end = 0
@@ -115,5 +138,6 @@ def _count_overlaps_once(blocks: dict[Address, Known]) -> None:
         known, start = blocks[address], address[1]
         if start < end:
             own = max(start + known.block.nbytes - end, 0)
-            blocks[address] = known._replace(block=replace(known.block, nbytes=own))
+            remark = "the rest of it is memory that another tensor shares, and counts there"
+            blocks[address] = known._replace(block=replace(known.block, nbytes=own, remark=remark))
         end = max(end, start + known.block.nbytes)

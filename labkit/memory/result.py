@@ -31,10 +31,12 @@ class Block:
     nbytes: int
     name: str
     location: Location | None = None  # the line that allocated it. None if it is older than the call
+    remark: str = ""  # why `nbytes` is not the size of the tensor that `name` describes, if it is not
 
     def __str__(self) -> str:
         where = f" at {self.location}" if self.location else ""
-        return f"{format_bytes(self.nbytes)}, {self.kind}: {self.name}{where}"
+        remark = f" ({self.remark})" if self.remark else ""
+        return f"{format_bytes(self.nbytes)}, {self.kind}: {self.name}{remark}{where}"
 
 
 @dataclass(frozen=True, repr=False)

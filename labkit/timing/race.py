@@ -13,6 +13,7 @@ import torch
 from labkit.core.agreement import Tolerance
 from labkit.core.clock import scaled
 from labkit.core.interrupts import guarded, raise_if_stopped, run_interruptibly
+from labkit.core.schedulers import naming_finished_schedulers
 from labkit.core.settings import preserved_state
 from labkit.machine.load import threads_to_feed, watching_load
 from labkit.timing.inputs import Arguments
@@ -63,6 +64,7 @@ def _names(option: str, chosen: Collection[str], variants: Variants) -> tuple[st
     return names
 
 
+@naming_finished_schedulers
 @guarded
 def compare(
     variants: Variants,
@@ -134,6 +136,7 @@ def compare(
     )
 
 
+@naming_finished_schedulers
 @guarded
 def sweep(
     variants: Variants | Callable[[Any], Variants],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,10 @@ import torch
 from labkit.core import clock
 from labkit.core.call import Call, require_callable
 from labkit.core.interrupts import guarded, raise_if_stopped
+from labkit.core.reach import instances, reach
+from labkit.core.schedulers import finished_scheduler
+from labkit.core.trees import device_of
+from labkit.timing import Speedup
 from labkit.timing.progress import DELAY_S, advance, progress_bar
 from labkit.timing.race import is_between, require_budget
 from labkit.tuning.bench import bench_for
@@ -93,6 +98,30 @@ def tune(
     raise_if_stopped()
     _validate(step, lossy, budget_s)
     menu, call, budget_s = _menu(without), Call(step, args, kwargs), clock.scaled(budget_s)
+    started = clock.now()
+    try:
+        return _tune(call, menu, lossy, budget_s, progress)
+    except Exception as error:
+        if not (obstacle := finished_scheduler(error)):
+            raise
+    result = Tuning(
+        name=call.name,
+        device=str(device_of(call.arguments, instances(torch.Tensor, reach(call.job)))),
+        baseline=Trial((), "skipped", obstacle, Speedup(1, 1, 1)),
+        trials=(),
+        leader=(),
+        confirmation=None,
+        limits={},
+        seconds=clock.now() - started,
+        obstacle=obstacle,
+    )
+    vars(result)["_apply"] = lambda: nullcontext(step)
+    return result
+
+
+def _tune(
+    call: Call, menu: list[type[Remedy]], lossy: bool | float, budget_s: float, progress: bool
+) -> Tuning:
     started, interrupted, race, obstacle = clock.now(), False, None, ""
     with progress_bar("Tuning", progress) as bar, bench_for(call) as bench:
 

@@ -135,7 +135,8 @@ class Tuning(Result):
             costs = "".join(f", {cost}" for cost in (trial.start, trial.loss) if cost)
             return f"Keep {leader}: {self.speedup} in a fresh race{costs}."
         if self.interrupted:
-            return f"Interrupted. {leader} was ahead, but is not confirmed." if leader else "Interrupted."
+            ahead = self._largest_gain if leader else None
+            return f"Interrupted. {ahead.name} was ahead, but is not confirmed." if ahead else "Interrupted."
         if (race := self.confirmation) and race.verdict == "unresolved" and race.estimate > LIKELY_GAIN:
             return (
                 f"{leader} looks faster, but a fresh race was too noisy to confirm it: {race}. "
@@ -147,11 +148,19 @@ class Tuning(Result):
         if late and not self.timed:
             return "The budget ran out before any remedy was timed."
         nothing = "Nothing that fitted into the budget helps here" if late else "Nothing helps here"
-        return (
-            f"{nothing}: {leader} was ahead, but a fresh race gave {self.confirmation}."
-            if leader
-            else f"{nothing}."
-        )
+        if not leader:
+            return f"{nothing}."
+        if any(trial.verdict == "faster" and trial.remedies != self.leader for trial in self.timed):
+            nothing = "Nothing is chosen"
+        return f"{nothing}: {leader} won the search, but a fresh race gave {self.confirmation}."
+
+    @property
+    def _largest_gain(self) -> Trial | None:
+        """The row of the table with the largest speedup as it is shown. A tie goes to the leader."""
+        gains = [
+            (round(t.speedup.estimate, 2), t.remedies == self.leader, t) for t in self.timed if t.speedup
+        ]
+        return max(gains, key=lambda gain: gain[:2])[2] if gains else None
 
     @property
     def check(self) -> str:
@@ -174,15 +183,12 @@ class Tuning(Result):
 
     @property
     def passed_over(self) -> str:
-        """Why the choice is not the trial with the largest speedup, or "" if it is."""
-        if not self.chosen:
-            return ""
-        gains = {t.name: round(t.speedup.estimate, 2) for t in self.trials if t.speedup}  # as they are shown
-        largest = max(gains, key=gains.__getitem__)
-        if gains[largest] == gains[self.trial(*self.chosen).name]:
+        """Why the winner of the search is not the trial with the largest speedup, or "" if it is."""
+        largest = self._largest_gain
+        if not self.confirmation or largest is None or largest.remedies == self.leader:
             return ""
         return (
-            f"The row of {largest} has a larger speedup, but each row comes from a different race. "
+            f"The row of {largest.name} has a larger speedup, but each row comes from a different race. "
             "To choose, `tune` races each candidate directly against the best one so far."
         )
 

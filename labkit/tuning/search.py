@@ -11,6 +11,7 @@ from dataclasses import replace
 from labkit.core import clock
 from labkit.core.frames import is_labkit, is_users, locate
 from labkit.core.interrupts import OutOfTime, deadline
+from labkit.core.schedulers import finished_scheduler
 from labkit.timing import Comparison, Speedup
 from labkit.timing.statistics import FEWEST_ROUNDS
 from labkit.tuning.bench import Bench
@@ -137,6 +138,8 @@ class Search:
         except OutOfTime:
             trial = Trial(choice.names, "skipped", OUT_OF_TIME)
         except Exception as error:
+            if finished_scheduler(error):  # which is no fault of this remedy's
+                raise
             trial = Trial(choice.names, "failed", _failure(error))
         hints = filter(None, (remedy.hint(trial.reason) for remedy in choice.remedies))
         self.trials[choice] = replace(trial, reason=". ".join([trial.reason, *hints]).rstrip("."))
@@ -168,7 +171,9 @@ class Search:
         race = self._race([self.best] * may_win + [choice], self._time_left() / 4, choice.name)
         gain = race.speedup(choice.name, over=self.best.name if may_win else None)
         is_simpler = len(choice.remedies) < len(self.best.remedies) and gain.verdict == "same"
-        if may_win and (gain.verdict == "faster" or gain.estimate > LIKELY_GAIN or is_simpler):
+        is_better = gain.verdict == "faster" or gain.estimate > LIKELY_GAIN or is_simpler
+        # The best so far may have a bad race, and to beat it then is no gain over the plain step.
+        if may_win and is_better and race.speedup(choice.name).estimate > 1:
             self.best = choice
         # A combination finds the compiler's work done, but in a new process it would not.
         parts = [self.trials[Choice((r,))].first_call or 0.0 for r in choice.remedies]

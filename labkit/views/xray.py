@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import plotly.graph_objects as go
 
 from labkit.layers import Ceilings, XRay
-from labkit.layers.result import LAYERS, MOST_LISTED, MOST_ROWS, Bound
+from labkit.layers.result import LAYERS, MOST_LISTED, MOST_ROWS, Bound, Verdict
 from labkit.machine.ceilings import best_of, format_rate
 from labkit.units import format_bytes, three_digits
 from labkit.views.base import figure, html, render
@@ -18,7 +18,12 @@ from labkit.views.charts import label, new_figure, with_warning
 from labkit.views.colours import INK, colours_for, translucent
 
 BOUND_COLOURS: dict[Bound, str] = {"overhead": "#8f7ee7", "memory": "#e69f00", "compute": "#009e73"}
-_SYMBOLS: dict[Bound, str] = {"overhead": "diamond", "memory": "square", "compute": "circle"}
+_SYMBOLS: dict[Verdict, str] = {
+    "overhead": "diamond",
+    "memory": "square",
+    "compute": "circle",
+    "unresolved": "x",
+}
 _MOST_POINTS = 12
 
 
@@ -130,7 +135,7 @@ def _add_call(chart: go.Figure, name: str, result: XRay, colour: str, symbol: st
         mode="markers",
         marker={"color": colour, "symbol": symbol, "size": 12},
         error_y={"array": [high - middle], "arrayminus": [middle - low], "color": colour, "thickness": 1.2},
-        hovertemplate=f"%{{x:.3~g}} FLOP/B, %{{y:.3~g}} GFLOP/s<br>{result.verdict}-bound, "
+        hovertemplate=f"%{{x:.3~g}} FLOP/B, %{{y:.3~g}} GFLOP/s<br>{result.verdict_text}, "
         f"working set {format_bytes(result.hardware.working_set)}",
     )
 

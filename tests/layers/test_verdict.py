@@ -135,3 +135,40 @@ def test_no_advice_that_cannot_apply():
     assert "channels_last" not in advice(0.1, replace(slow, name="convolution"), layouts={"channels-last": 1})
     assert "inference_mode" not in advice(0.1, TINY_LOOP, saved_bytes=16, training=True)
     assert "compile" not in advice(0.1, TINY_LOOP, may_compile=False)
+
+
+PLUS_ONE = kernel(0.02, 2**24, 128 * MiB, allocated_bytes=64 * MiB)
+
+
+@pytest.mark.parametrize(("seconds", "fault_s"), [(0.02, 1e-6), (0.02, None), (2.0, 1e-7)])
+def test_page_faults_on_half_of_the_bytes_are_named_whatever_the_clock_says(seconds, fault_s):
+    ceilings = replace(CEILINGS, page_fault_s=fault_s)
+    found = judge(seconds, replace(PLUS_ONE, seconds=seconds), ceilings=ceilings, page_faults=16_385)
+    assert "16,385 page faults" in " ".join(found.evidence) and found.advice[0].startswith("Reuse memory")
+    assert "page fault" not in " ".join(judge(0.02, PLUS_ONE, ceilings=ceilings, page_faults=3).evidence)
+
+
+@pytest.mark.parametrize("cache_bytes", [32 * MiB, 0])
+def test_data_comes_from_a_cache_only_if_one_can_hold_it(cache_bytes):
+    ceilings = replace(CEILINGS, ladder=((4 * MiB, 100e9), (64 * MiB, 20e9), (256 * MiB, 10e9)))
+    fact = judge(0.02, PLUS_ONE, ceilings=ceilings, cache_bytes=cache_bytes).evidence[0]
+    assert "cache" not in fact and "at the 20.0 GB/s that was measured on 64 MiB" in fact
+
+
+@pytest.mark.parametrize("call_s", [2e-5, 0.015])
+@pytest.mark.parametrize("disturbed", [False, True])
+def test_a_tiny_product_that_waited_for_its_threads_is_still_overhead(call_s, disturbed):
+    stalled = kernel(0.013, 2 * 64 * 16 * 16, 9216, dispatches=3)
+    ceilings = replace(CEILINGS, disturbed=disturbed)
+    assert judge(call_s, stalled, ceilings=ceilings, disturbed=disturbed).verdict == "overhead"
+
+
+def test_a_verdict_on_a_busy_machine_stands_only_if_a_quiet_one_would_give_it_too():
+    low = replace(CEILINGS, disturbed=True)
+    assert judge(0.026, PRODUCT, ceilings=low, disturbed=True).verdict == "compute"
+    assert judge(0.041, STREAM, ceilings=low, disturbed=True).verdict == "memory"
+    by_its_time = judge(0.5, kernel(0.5, 0, 300e6, exact=False), disturbed=True)
+    assert by_its_time.verdict == "unresolved" and "compute-bound or memory-bound" in by_its_time.evidence[0]
+    near_the_ridge = kernel(0.05, 12 * 300e6, 300e6)
+    assert judge(0.05, near_the_ridge, disturbed=True).verdict == "compute"
+    assert judge(0.05, near_the_ridge, ceilings=low, disturbed=True).verdict == "unresolved"

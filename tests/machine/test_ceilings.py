@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -49,6 +50,14 @@ def test_bad_input():
 def test_a_missing_fault_counter_gives_no_cost(monkeypatch):
     monkeypatch.setattr(roofs, "page_faults", lambda: None)
     assert roofs._page_fault_seconds() is None
+
+
+@pytest.mark.parametrize(("touched", "cost"), [([9, 1, 1, 1, 1], 0.004), ([9] * 5, None)])
+def test_a_disturbed_second_pass_does_not_make_page_faults_free(monkeypatch, touched, cost):
+    times, faults = iter([time for second in touched for time in (5, second)]), itertools.count(0, 1000)
+    monkeypatch.setattr(roofs.clock, "time_calls", lambda jobs: next(times))
+    monkeypatch.setattr(roofs, "page_faults", lambda: next(faults))
+    assert roofs._page_fault_seconds() == cost
 
 
 def test_page_faults_never_go_down():

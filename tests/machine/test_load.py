@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
@@ -113,6 +114,14 @@ def test_each_form_of_a_result_warns_if_and_only_if_the_machine_was_busy(kind, f
     for markup in (html(result), page.read_text("utf-8")):
         assert (f'lk-warn">Do not trust this result. {CAUSE}</div>' in markup) == busy
         assert (f'<i hidden data-noisy="{CAUSE}"></i>' in markup) == busy
+
+
+def test_an_unresolved_verdict_is_shown_and_saved(machine, tmp_path):
+    ray = TIMED["xray"]()
+    ray = replace(ray, diagnosis=replace(ray.diagnosis, verdict="unresolved"))
+    ray = labkit.load(labkit.save(ray, tmp_path / "ray.json"))
+    assert "Verdict: unresolved (" in str(ray) and '"lk-x-word">unresolved<' in html(ray)
+    assert roofline({"add": ray}).data[-1].marker.symbol == "x"
 
 
 def test_what_is_made_of_a_disturbed_result_warns_too(machine):

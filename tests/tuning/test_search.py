@@ -5,6 +5,7 @@ import math
 import random
 import signal
 import time
+from dataclasses import replace
 
 import pytest
 import torch
@@ -218,3 +219,27 @@ def test_several_ranks_are_refused(monkeypatch):
     monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
     with pytest.raises(RuntimeError, match="one process"):
         tune(torch.ones, 1)
+
+
+def test_a_remedy_that_beats_the_best_but_not_the_plain_step_does_not_lead(world):
+    for name in "abc":
+        world.offer(name)
+    world.b_ran = False
+
+    def cost(on):
+        world.b_ran |= on == "b"
+        if on == "c":
+            signal.raise_signal(signal.SIGINT)
+        return {"": 0.1, "a": 0.13 if world.b_ran else 0.087, "b": 0.104}[on]
+
+    result = tune(world.step(cost))
+    assert result.leader == ("a",) and "Interrupted. a was ahead" in result.summary
+
+
+def test_the_headline_agrees_with_the_table(world):
+    world.offer("a")
+    world.offer("b")
+    result = replace(tune(world.step(product(a=0.87, b=1.04))), leader=("b",))
+    assert "a was ahead" in replace(result, interrupted=True, confirmation=None).summary
+    refuted = replace(result, confirmation=result.trial("b").speedup)
+    assert refuted.summary.startswith("Nothing is chosen: b won") and "The row of a" in refuted.passed_over
