@@ -14,6 +14,7 @@ from labkit.diagnosis.evidence import Peak
 from labkit.diagnosis.findings import find
 from labkit.diagnosis.findings.case import Case, grouped, seconds_of
 from labkit.diagnosis.findings.growth import growth_in
+from labkit.diagnosis.findings.lessons import lesson_on
 from labkit.diagnosis.result import PHASES, DiagnosedRun, Growth, Held, LineCost, Memory, ModuleCost
 from labkit.diagnosis.seconds import Seconds
 from labkit.diagnosis.stages import Stages
@@ -197,4 +198,6 @@ def _notes(session: Session, stages: Stages, case: Case) -> Iterator[str]:
     elif case.seconds < SHORT_S:
         yield f"The shares rest on {plural(len(stages.steady), 'sample')}, so they are rough. Run more steps."
     if (share := case.share(case.where(lambda cost: cost.phase == "optimizer"))) > 0.3:
-        yield f"The optimizer takes {format_share(share)}. Try `fused=True`, or larger batches (lesson 11)."
+        lesson = lesson_on("optimizer loop")
+        cure = f"Try `fused=True` (lesson {lesson}), or larger batches."
+        yield f"The optimizer takes {format_share(share)}. {cure}"

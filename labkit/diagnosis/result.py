@@ -139,7 +139,7 @@ class Finding:
     share: float | None  # of the steady state's time. None for a finding about memory
     evidence: str
     fix: str
-    lesson: str  # its number, as in "08"
+    lesson: str  # its number, as in "08", or "" if no lesson teaches this
 
     @property
     def stake(self) -> str:
@@ -247,7 +247,8 @@ class DiagnosedRun(Result):
         for number, finding in enumerate(self.findings[:3], 1):
             text += ["", *_wrapped(f"{number}. {finding.location}")]
             text += _wrapped(f"{finding.kind.capitalize()}: {finding.stake}. {finding.evidence}", "   ")
-            text += _wrapped(f"Fix: {finding.fix} (Lesson {finding.lesson})", "   ")
+            lesson = f" (Lesson {finding.lesson})" if finding.lesson else ""
+            text += _wrapped(f"Fix: {finding.fix}{lesson}", "   ")
         text += ["", "More in .findings:"] * (len(self.findings) > 3)
         text += [line for f in self.findings[3:] for line in _wrapped(f"{f.kind} at {f.location}", "   ")]
         text += ["", *_wrapped(f"Run: {stages}"), *_wrapped(f"Phases: {phases}")]

@@ -109,9 +109,7 @@ def test_each_kind_is_found_at_its_line(kind, run, even_times):
     even_times(HEAVY[kind])
     result, _ = run(source := LOOP.format(before=f"trained = [model]\n{before}", body=body))
     first = result.findings[0]
-    assert (
-        first.kind == kind and first.share > 0.5 and first.fix and first.evidence and first.lesson.isdigit()
-    )
+    assert first.kind == kind and first.share > 0.5 and first.fix and first.evidence
     assert LINES.get(kind, "# here" if "# here" in source else body[-12:]) in first.location.text
 
 

@@ -9,6 +9,7 @@ waste       work that need not be done: constants, oversized temporaries, unused
 overhead    too many small operators: loops, tiny batches, chains of pointwise operators, waits for a GPU
 remainder   any other costly line, with a name and a fix from `hints`
 growth      variables that hold more after each step
+lessons     the lesson that teaches each finding
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ from typing import TypeVar
 from labkit.core.frames import Line
 from labkit.diagnosis import source
 from labkit.diagnosis.costs import Cost
+from labkit.diagnosis.findings.lessons import lesson_on
 from labkit.diagnosis.result import Finding
 
 K = TypeVar("K", bound=Hashable)
@@ -63,11 +64,12 @@ class Case:
         return seconds_of(costs) / (self.seconds or 1)
 
     def claim(
-        self, costs: list[Cost], kind: str, line: Line, evidence: str, fix: str, lesson: str
+        self, costs: list[Cost], kind: str, line: Line, evidence: str, fix: str, topic: str = ""
     ) -> Finding:
+        """Its lesson is the one on `topic`, or else on `kind`."""
         claimed = set(costs)
         self.costs = [cost for cost in self.costs if cost not in claimed]
-        return Finding(kind, line.location, self.share(claimed), evidence, fix, lesson)
+        return Finding(kind, line.location, self.share(claimed), evidence, fix, lesson_on(topic or kind))
 
     def cause(self, pattern: str, costs: list[Cost]) -> Line:
         """The line whose code matches, such as a setting, if there is one. Else the costliest of these."""

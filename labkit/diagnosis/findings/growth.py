@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from labkit.core.frames import Line
 from labkit.diagnosis import source
+from labkit.diagnosis.findings.lessons import lesson_on
 from labkit.diagnosis.result import Finding, Growth
 from labkit.diagnosis.watching.holdings import Holdings
 
@@ -63,7 +64,7 @@ def growing_variables(growth: Growth) -> Iterator[Finding]:
             f"{evidence} A tensor that needs a gradient holds its whole graph, and all that the graph "
             "has saved.",
             "Keep `.item()` or `.detach()` in place of the tensor, and evaluate under `torch.no_grad()`.",
-            "10",
+            lesson_on("graphs kept alive"),
         )
     elif growth.bytes_per_step >= MUCH_BYTES:
         yield Finding(
@@ -73,5 +74,5 @@ def growing_variables(growth: Growth) -> Iterator[Finding]:
             f"{evidence} That is fine if you need all of it and it fits.",
             "Keep only what you need, such as the `argmax` in place of the logits. A slice holds its "
             "whole tensor, so `.clone()` it.",
-            "05",
+            lesson_on("growing memory"),
         )

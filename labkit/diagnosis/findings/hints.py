@@ -19,7 +19,7 @@ class Hint(NamedTuple):
     pattern: str
     kind: str
     fix: str
-    lesson: str
+    topic: str = ""  # to look its lesson up by, if that is not `kind`
 
 
 _HINTS = (
@@ -27,116 +27,99 @@ _HINTS = (
         STARTING_WORKERS,
         "restarting workers",
         "Pass `persistent_workers=True` to the DataLoader, or `num_workers=0` for data that is in memory.",
-        "13",
     ),
     Hint(
         AWAITING_WORKERS,
         "slow data loading",
         "Raise `num_workers`, or do less for each example. With `num_workers=0`, diagnose shows the "
         "Dataset's own lines.",
-        "13",
+        "waiting for workers",
     ),
     Hint(
         EARLIER_NODES,
         "graph kept across steps",
         "Detach what is carried over, as in `h = h.detach()`, and drop `retain_graph=True`.",
-        "10",
     ),
     Hint(
         r"c10d.*|torch\.distributed\..*|all_reduce|barrier",
         "communication",
         "Send fewer and larger tensors, less often. A long wait can also mean that another rank is "
         "slower: see its report.",
-        "11",
     ),
     Hint(
         r"torch\.serialization\.save|save|savez|dump",
         "frequent saving",
         "Save less often, such as once an epoch.",
-        "13",
     ),
     Hint(
         r"copy\.deepcopy|deepcopy",
         "deep copy",
         "Copy less often, or make one copy and update it with `load_state_dict`.",
-        "01",
     ),
     Hint(
         r"collect|empty_cache",
         "forced clean-up",
         "Remove the call. A tensor is freed as soon as nothing refers to it.",
-        "01",
     ),
-    Hint(r"sleep", "sleeping", "Remove the wait, or move it to another thread.", "01"),
+    Hint(r"sleep", "sleeping", "Remove the wait, or move it to another thread."),
     Hint(
         r".*Tensor\.__(repr|format)__|print",
         "printing",
         "Print less often, and print a number in place of a tensor.",
-        "01",
     ),
     Hint(
         r"pandas\..*|iloc|iterrows",
         "slow table access",
         "Convert the table to a tensor once, and index that.",
-        "01",
     ),
     Hint(
         r"torch\.serialization\.load|open|loads?|loadtxt|read(_\w+)?|imread",
         "reading files",
         "Read and decode once and keep the result, or let DataLoader workers do it.",
-        "13",
     ),
     Hint(
         r"(as_)?tensor|(Float|Long)?Tensor|tolist|array",
         "conversion",
         "Keep the data in one array or tensor. For a list of arrays, `torch.from_numpy(np.stack(arrays))`"
         " copies in bulk, where `torch.tensor(arrays)` goes number by number.",
-        "01",
     ),
     Hint(
         r"(arg)?sort",
         "sorting",
         "Use `topk`, `max` or `kthvalue` if only some of the values are needed.",
-        "03",
     ),
     Hint(
         r"inverse|linalg_p?inv",
         "matrix inverse",
         "Use `torch.linalg.solve`, or invert once if the matrix does not change.",
-        "03",
     ),
     Hint(
         r"cat|stack|clone|contiguous|to|copy_|repeat",
         "copying",
         "Avoid the copy: use a view, convert once before the loop, or collect pieces in a list and join "
         "them once.",
-        "05",
     ),
     Hint(
         r"torch\.utils\.data\..*",
         "slow data loading",
         "For tensors in memory, index whole batches, as in `x[indices]`. Otherwise raise `num_workers`.",
-        "13",
     ),
 )
 _IN_DATA = Hint(
     "",
     "slow data loading",
     "Do this once, before training, or for a whole batch at a time. Failing that, raise `num_workers`.",
-    "13",
 )
 _IN_PYTHON = Hint(
     "",
     "time outside operators",
     "Do it less often, move it out of the loop, or let tensor operators do the work.",
-    "01",
 )
 _IN_OPERATORS = Hint(
     "",
     "costly line",
     "Do it less often or on less data, or move it out of the loop. `xray` on this line alone says "
     "what bounds it.",
-    "12",
 )
 
 

@@ -90,7 +90,7 @@ def small_operators_in_a_loop(case: Case) -> Iterator[Finding]:
         )
         if (reads := sum(cost.calls for cost in costs if cost.operator in _READS_A_VALUE)) >= MANY_TURNS:
             evidence, fix = f"{evidence} {reads:,.0f} of them turn a tensor into a Python number.", _READ_ONCE
-        yield case.claim(costs, "loop over elements", line, evidence, fix, "02")
+        yield case.claim(costs, "loop over elements", line, evidence, fix)
 
 
 def tiny_batches(case: Case) -> Iterator[Finding]:
@@ -116,7 +116,6 @@ def tiny_batches(case: Case) -> Iterator[Finding]:
             f"The model gets {plural(_rows(layers), 'example')} at a time. Its {count:,.0f} operators take "
             f"{format_seconds(each)} each, so the time goes to calling them.",
             "Use batches of 32 examples or more. In training, raise the learning rate to match.",
-            "02",
         )
 
 
@@ -140,7 +139,6 @@ def attention_by_hand(case: Case) -> Iterator[Finding]:
             f"({format_bytes(scores.nbytes)}), and goes over them several times.",
             "Call `F.scaled_dot_product_attention`, which need not store the scores. "
             'In transformers, pass `attn_implementation="sdpa"`.',
-            "06",
         )
 
 
@@ -164,7 +162,6 @@ def pointwise_chains(case: Case) -> Iterator[Finding]:
                 f"{where} runs {count:.0f} pointwise operators, and each writes another tensor of {size}.",
                 "Use a built-in that does it in one pass, such as `F.gelu` or `F.layer_norm`, or let "
                 "`torch.compile` fuse the chain.",
-                "08",
             )
 
 
@@ -179,7 +176,6 @@ def optimizer_loop(case: Case) -> Iterator[Finding]:
             f"The optimizer updates one tensor at a time: {count:,.0f} operators a step, of "
             f"{format_seconds(each)} each.",
             "Pass `fused=True` to the optimizer, or `foreach=True` if it has no fused form.",
-            "11",
         )
 
 
@@ -208,5 +204,5 @@ def waits_for_the_gpu(case: Case) -> Iterator[Finding]:
                 f"for {format_share(idle)} of the step."
             )
             costs = case.where(lambda c: c.line == line and not (c.place.in_layer or is_heavy(c.operator)))
-            finding = case.claim(costs, kind, line, evidence, fix, "02")
+            finding = case.claim(costs, kind, line, evidence, fix)
             yield replace(finding, share=max(share, finding.share or 0))

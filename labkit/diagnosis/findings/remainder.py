@@ -101,4 +101,4 @@ def costly_lines(case: Case) -> Iterator[Finding]:
             costs = [cost for cost in costs if natures[cost] == "other"]
         if seconds_of(costs) >= LEAST_S:
             hint = hint_for(line, costs)
-            yield case.claim(costs, hint.kind, line, _evidence(costs), hint.fix, hint.lesson)
+            yield case.claim(costs, hint.kind, line, _evidence(costs), hint.fix, hint.topic)

@@ -36,7 +36,6 @@ def anomaly_mode(case: Case) -> Iterator[Finding]:
             "Anomaly detection is on. It records a Python stack for every operator, and checks every "
             "gradient.",
             "Remove it, and switch it on only while you look for the source of a NaN.",
-            "07",
         )
 
 
@@ -55,7 +54,6 @@ def recompiles(case: Case) -> Iterator[Finding]:
             f"`torch.compile` was still compiling after the warm-up.{why}",
             "Pass a number that changes as a tensor. Pad inputs to a few shapes, or pass `dynamic=True`. "
             "Call `torch.compile` once, before the loop.",
-            "09",
         )
 
 
@@ -84,7 +82,6 @@ def too_many_threads(case: Case) -> Iterator[Finding]:
             f"Operators use {case.threads} threads, and this process has {plural(cores, 'core')}. "
             f"A trial product took {format_ratio(ratio)} as long as with {plural(cores, 'thread')}.",
             f"Call `torch.set_num_threads({cores})`, or set OMP_NUM_THREADS={cores}.",
-            "03",
         )
 
 
@@ -126,4 +123,4 @@ def slow_dtype(case: Case) -> Iterator[Finding]:
         named = source.lines_matching(case.files, spelling)
         from_numpy = source.lines_matching(case.files, r"(.*\.)?from_numpy\(.*") if wide else []
         line = next(iter([*named, *from_numpy, *sorted(mixed)]), None) or costliest(costs, lambda c: c.line)
-        yield case.claim(costs, "slow dtype", line, evidence, fix, "11")
+        yield case.claim(costs, "slow dtype", line, evidence, fix, "float64" if wide else "half precision")

@@ -16,26 +16,18 @@ _INDEXING = re.compile(
     r"(Select|Slice|Index|IndexSelect|Gather|IndexPut)Backward|torch::autograd::CopySlices"
 )
 _CURES = {
-    "repeated constant work": (
-        "Compute it once, before the loop or in `__init__`, and keep the result.",
-        "09",
-    ),
+    "repeated constant work": "Compute it once, before the loop or in `__init__`, and keep the result.",
     "oversized temporary": (
         "Let one operator do the whole job without the large tensor: `cdist` for distances, a matrix product "
-        "or `einsum` for a sum of products, `expand` in place of `repeat`. Or let `torch.compile` fuse it.",
-        "08",
+        "or `einsum` for a sum of products, `expand` in place of `repeat`. Or let `torch.compile` fuse it."
     ),
-    "needless arithmetic": (
-        "Use `x * d` for a diagonal matrix, and `table[indices]` for a one-hot one.",
-        "03",
-    ),
+    "needless arithmetic": "Use `x * d` for a diagonal matrix, and `table[indices]` for a one-hot one.",
     "unused result": (
         "Select first and compute afterwards: `head(h[:, -1])` for the last position, `(a * b.T).sum(1)` for "
-        "the diagonal of `a @ b`, `topk` in place of `sort`.",
-        "03",
+        "the diagonal of `a @ b`, `topk` in place of `sort`."
     ),
-    "order of products": ("Move the brackets, as in `a @ (b @ v)`, or call `torch.linalg.multi_dot`.", "03"),
-    "growing tensor": ("Append the pieces to a list, and call `torch.cat` once, after the loop.", "05"),
+    "order of products": "Move the brackets, as in `a @ (b @ v)`, or call `torch.linalg.multi_dot`.",
+    "growing tensor": "Append the pieces to a list, and call `torch.cat` once, after the loop.",
 }
 
 
@@ -63,7 +55,6 @@ def dense_embedding(case: Case) -> Iterator[Finding]:
             "gradient for all of them and updates them all.",
             "Pass `sparse=True` to the embedding, with an optimizer that takes it: SGD, Adagrad or "
             "SparseAdam.",
-            "10",
         )
 
 
@@ -81,7 +72,6 @@ def indexing_in_a_loop(case: Case) -> Iterator[Finding]:
                 f"the size of the whole tensor.{size}",
                 "Take all the pieces at once, with `unbind`, `split` or one tensor of indices. To write "
                 "pieces, collect them in a list and call `torch.stack`.",
-                "10",
             )
 
 
@@ -102,7 +92,7 @@ def seen_in_the_dataflow(case: Case) -> Iterator[Finding]:
                 )
         remark = max(costs, key=lambda cost: cost.seconds * bool(cost.remark)).remark or costs[0].remark
         assert remark is not None
-        yield case.claim(costs, kind, line, remark.evidence, *_CURES[kind])
+        yield case.claim(costs, kind, line, remark.evidence, _CURES[kind])
 
 
 def unused_gradients(case: Case) -> Iterator[Finding]:
@@ -120,7 +110,6 @@ def unused_gradients(case: Case) -> Iterator[Finding]:
             f"Backward computes {format_bytes(sum(unused.values()))} of gradients that no optimizer applies, "
             f"for {plural(len(unused), 'module')} such as {listed([f'`{name}`' for name in names[:2]])}.",
             "Freeze those modules with `requires_grad_(False)`.",
-            "10",
         )
 
 
@@ -139,5 +128,4 @@ def frequent_evaluation(case: Case) -> Iterator[Finding]:
                 site,
                 "It runs the model that is being trained, and no backward pass follows.",
                 "Evaluate less often or on fewer examples, and under `torch.no_grad()`.",
-                "11",
             )
