@@ -8,7 +8,7 @@ from pathlib import Path
 
 from labkit.publish import PublishError
 from labkit.publish.files import START_PAGE, course_notebooks
-from labkit.publish.start_page import refresh_start_page
+from labkit.publish.start_page import serve_progress
 from labkit.publish.workdir import copy_notebooks
 
 
@@ -20,8 +20,6 @@ def open_lab(folder: Path, *, port: int | None = None, browser: bool = True) -> 
 
     folder = folder.resolve()
     print(copy_notebooks(course_notebooks(), folder))
-    if folder != course_notebooks()[0].parent.resolve():
-        refresh_start_page(folder)
     print(f"Your work is saved in {folder}. Press Ctrl-C twice to stop.", flush=True)
 
     # The kernel and `!labkit` must come from this environment, activated or not.
@@ -38,6 +36,8 @@ def open_lab(folder: Path, *, port: int | None = None, browser: bool = True) -> 
     if not browser:
         options.append("--no-browser")
     server = LabApp.initialize_server(argv=options)
+    if folder != course_notebooks()[0].parent.resolve():  # there, saving would put outputs into the checkout
+        serve_progress(server.contents_manager, folder)
     identity = server.identity_provider
     if not identity.token:
         # The user's configuration switched it off. Jupyter prints only a token marked as generated.

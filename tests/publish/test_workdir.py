@@ -1,4 +1,6 @@
+import asyncio
 import hashlib
+import inspect
 import json
 import tempfile
 from pathlib import Path
@@ -7,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from labkit.course.progress import FILE_NAME, Progress
 from labkit.files import replace_file
 from labkit.publish import PublishError
 from labkit.publish.files import START_PAGE, course_notebooks
-from labkit.publish.start_page import refresh_start_page
+from labkit.publish.start_page import serve_progress
 from labkit.publish.workdir import RECORD, copy_notebooks
 
 
@@ -111,25 +114,30 @@ def test_a_folder_with_byte_digests_is_updated_where_it_was_only_opened(use, is_
     assert (copied.updated, copied.outdated) == (([START_PAGE], []) if is_updated else ([], [START_PAGE]))
 
 
-def test_progress_on_the_start_page_is_no_change_of_the_learners(tmp_path):
-    copy_notebooks(course_notebooks(), tmp_path)
-    refresh_start_page(tmp_path)
-    assert "No lesson is begun yet" in (tmp_path / START_PAGE).read_text(encoding="utf-8")
-    save_as_jupyterlab_does(tmp_path / START_PAGE)
-    assert str(copy_notebooks(course_notebooks(), tmp_path)) == "Notebooks: up to date."
+@pytest.mark.parametrize("kind", ["AsyncLargeFileManager", "LargeFileManager"])
+def test_the_start_page_gets_its_progress_without_a_change_to_its_file(kind, tmp_path, monkeypatch):
+    """JupyterLab asks which version to keep if the file's hash is not the one that it last saw."""
+    monkeypatch.delenv("LABKIT_PROGRESS")
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "data"))
+    managers, work = (
+        pytest.importorskip("jupyter_server.services.contents.largefilemanager"),
+        tmp_path / "work",
+    )
 
+    def started():
+        copy_notebooks(course_notebooks(), work)
+        serve_progress(manager := getattr(managers, kind)(root_dir=str(work)), work)
+        return manager
 
-def test_a_damaged_start_page_is_left_alone(tmp_path):
-    (tmp_path / START_PAGE).write_text("[1, 2")
-    refresh_start_page(tmp_path)
-    assert (tmp_path / START_PAGE).read_text() == "[1, 2"
+    def finished(call):
+        return asyncio.run(call) if inspect.isawaitable(call) else call
 
-
-def test_a_start_page_that_cannot_be_written_gets_a_note(tmp_path, monkeypatch, capsys):
-    def refuse(path, content):
-        raise OSError(30, "Read-only file system")
-
-    copy_notebooks(course_notebooks(), tmp_path)
-    monkeypatch.setattr(Path, "write_bytes", refuse)
-    refresh_start_page(tmp_path)
-    assert "Read-only file system" in capsys.readouterr().out
+    page = finished((manager := started()).get(START_PAGE))
+    assert "No lesson is begun yet" in str(page["content"])
+    finished(manager.save(page, START_PAGE))
+    known = finished(manager.get(START_PAGE, content=False, require_hash=True))
+    Progress(work / FILE_NAME).edit("00", lambda record: None)
+    again = finished(started().get(START_PAGE, require_hash=True))
+    assert "Go on with" in str(again["content"])
+    assert (again["hash"], again["last_modified"]) == (known["hash"], known["last_modified"])
+    assert str(copy_notebooks(course_notebooks(), work)) == "Notebooks: up to date."
