@@ -1,14 +1,19 @@
+import functools
 import json
+import math
+import os
+import zipfile
 
 import pytest
 from bs4 import BeautifulSoup
 from hypothesis import given
 from hypothesis import strategies as st
 
+from labkit import compare
 from labkit.cli import main
-from labkit.course import Interval, Ranges, predict, progress
+from labkit.course import Interval, Ranges, predict, prediction, progress, reveal, timing
 from labkit.course.prediction import Outcome
-from labkit.publish.classroom import showing
+from labkit.publish.classroom import searching, showing
 from labkit.publish.classroom.collecting import Collected, Learner, collect
 from labkit.publish.classroom.pooling import pool
 from tests.publish.samples import hand_in
@@ -52,6 +57,7 @@ def test_a_file_handed_in_twice_counts_once_and_the_later_wins(tmp_path):
     hand_in(tmp_path / "b (1).json", id="same", guess="Small", visited="2026-01-01")
     found = collect(tmp_path)
     assert ([one.name for one in found.learners], found.repeats) == (["a"], 1)
+    assert found.repeated == {"b (1)": "a"}
 
 
 def test_damaged_files_are_skipped_and_named(tmp_path, capsys):
@@ -64,8 +70,93 @@ def test_damaged_files_are_skipped_and_named(tmp_path, capsys):
     page = page_of(tmp_path)
     errors = capsys.readouterr().err
     assert "'cut.json': it is damaged" in errors and "'newer.json': it is from a newer" in errors
-    assert "2 learners" in page.text and "2 files skipped" in page.text
+    assert "2 learners" in page.text and "1 folder and 2 files skipped" in page.text
     assert "settings" not in errors and "cut.json" not in page.text
+
+
+needs_links = pytest.mark.skipif(os.name == "nt", reason="needs symbolic links")
+
+
+@needs_links
+def test_links_to_homes_are_followed_once_and_all_that_is_skipped_is_named(tmp_path, capsys):
+    room, homes = tmp_path / "room", tmp_path / "homes"
+    hand_in(room / "ada/labkit-progress.json")
+    hand_in(homes / "bo/course/labkit-progress.json")
+    hand_in(tmp_path / "scratch/labkit-progress.json")
+    (homes / "cy").mkdir()
+    links = {
+        "bo": homes / "bo",
+        "bo2": homes / "bo",
+        "cy": homes / "cy",
+        "alias": room / "ada",
+        "gone": homes / "x",
+    }
+    links |= {"cy/course": tmp_path / "scratch", "bo/self": homes / "bo", "bo/room": room, "ada/up": tmp_path}
+    for name, target in (links | {"knot": room / "knot"}).items():
+        (room / name).symlink_to(target)
+    for name, member in {"di.zip": "a.json", "ada/mail.zip": "b.json", "ada/images.zip": "a.png"}.items():
+        with zipfile.ZipFile(room / name, "w") as archive:
+            archive.writestr(member, "{}")
+    (room / "eve").mkdir()
+    (room / "flo.txt").write_text("{}")
+    page_of(room)  # the page that this leaves is not named the second time
+    found = collect(room)
+    assert ([one.name for one in found.learners], found.repeats) == (["ada", "bo/course", "cy/course"], 0)
+    reasons = {
+        "alias/": "leads to 'ada/'",
+        "bo2/": "leads to 'bo/'",
+        "bo/room/": "leads to",
+        "ada/up/": "holds the",
+    }
+    reasons |= {"gone": "missing", "knot": "missing", "di.zip": "Unpack", "ada/mail.zip": "Unpack"}
+    reasons |= {"eve/": "no progress file", "flo.txt": "no .json"}
+    assert found.skipped.keys() == reasons.keys()
+    errors, page = capsys.readouterr().err, page_of(room, "--names").text
+    for name, words in reasons.items():
+        assert (
+            words in (why := found.skipped[name])
+            and f"{name!r}: {why}" in errors
+            and f"{name}: {why}" in page
+        )
+
+
+@needs_links
+def test_a_link_to_a_huge_folder_is_searched_only_near_its_top(tmp_path, monkeypatch):
+    monkeypatch.setattr(searching, "MOST_LINKED_ENTRIES", 3)
+    for name in ("labkit-progress.json", "data/a", "data/b", "data/c/labkit-progress.json"):
+        hand_in(tmp_path / "home" / name)
+    (tmp_path / "room").mkdir()
+    (tmp_path / "room/ada").symlink_to(tmp_path / "home")
+    found = collect(tmp_path / "room")
+    assert [one.name for one in found.learners] == ["ada"] and "first 3 entries" in found.skipped["ada/"]
+
+
+def test_the_dot_plot_has_a_dot_for_each_measurement_that_the_kit_scored(tmp_path, monkeypatch):
+    measured = {}
+    for name, size in {"ada": 2_000, "bo": 20_000}.items():
+        file = progress.Progress(tmp_path / f"{name}.json")
+        monkeypatch.setattr(progress, "_current", progress.LessonProgress(file, "06"))
+        monkeypatch.setattr(prediction, "_ASKED", {})
+        progress.current().note(machine={"cpu": f"{name}'s CPU"})
+        question = predict("How much?", Ranges({"Slower": 1, "Faster": math.inf}), id="sum")
+        question.choose("Slower")
+        variants = {"loop": functools.partial(sum, range(size)), "none": int}
+        for _ in timing("sum"):
+            race = compare(variants, check=False, budget_s=0.5)
+        reveal("sum")(lambda race: (race.speedup("none"), "the evidence"))
+        assert question.answer == "Faster"
+        measured[name] = race.speedup("none").estimate
+    page = page_of(tmp_path, "--names")
+    dots = page.select(".class-plot g")
+    for dot, name in zip(dots, sorted(measured, key=measured.get), strict=True):
+        who, figure = dot.title.text.split(": ")
+        assert who == f"{name}, {name}'s CPU"
+        assert float(figure.replace(",", "")) == pytest.approx(measured[name], rel=0.01)
+        low, centre, high = (float(x.rstrip("%")) for x in (dot.line["x1"], dot.circle["cx"], dot.line["x2"]))
+        assert 0 <= low <= centre <= high <= 100
+    assert dots[0]["color"] != dots[1]["color"]
+    rows = [[cell.text.strip() for cell in row.select("td")] for row in page.select(".class-table tr")]
+    assert ["Slower", "2", ""] in rows and ["Faster", "", "2"] in rows
 
 
 def test_a_learners_text_stays_text(tmp_path):

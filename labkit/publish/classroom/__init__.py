@@ -1,6 +1,6 @@
 """`labkit class`: the learners' progress files, pooled into one page to project.
 
-`collecting` finds and reads the files, `pooling` adds them up, and `showing` writes the page.
+`searching` finds the files, `collecting` reads them, `pooling` adds them up, and `showing` writes the page.
 """
 
 from labkit.publish.classroom.showing import show_class

@@ -1,16 +1,16 @@
-"""Finds the progress files in a folder, and reads each learner's once."""
+"""Reads the progress files in a folder, each learner's once."""
 
 import hashlib
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from labkit.course import progress
 from labkit.course.progress import Record
+from labkit.publish.classroom.searching import Search
+from labkit.publish.pages import title_of
 
 MOST_BYTES = 2_000_000  # the whole course takes under a tenth of this
-_NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
 
 @dataclass(frozen=True)
@@ -26,23 +26,14 @@ class Learner:
 @dataclass
 class Collected:
     learners: list[Learner] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # by file, why
-    repeats: int = 0
+    skipped: dict[str, str] = field(
+        default_factory=dict
+    )  # why, by file or folder. A folder's name ends in a slash
+    repeated: dict[str, str] = field(default_factory=dict)  # by each learner left out, the one with its id
 
-
-def _json_files(folder: Path, skipped: dict[str, str]) -> Iterator[Path]:
-    def unreadable(error: OSError) -> None:
-        skipped[os.path.relpath(error.filename, folder)] = f"it cannot be read ({error.strerror})"
-
-    for parent, folders, files in os.walk(folder, onerror=unreadable):
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _NOT_SEARCHED)
-        paths = (Path(parent, name) for name in sorted(files) if name[0] != ".")
-        # A mail program may add .txt to the name.
-        yield from (
-            path
-            for path in paths
-            if ".json" in path.name.lower() and ".damaged-" not in path.name and path.is_file()
-        )
+    @property
+    def repeats(self) -> int:
+        return len(self.repeated)
 
 
 def _short(path: Path, folder: Path) -> str:
@@ -56,21 +47,36 @@ def _short(path: Path, folder: Path) -> str:
 def collect(folder: Path) -> Collected:
     """Of several files with one id, the latest counts. Other JSON in subfolders is passed over in silence."""
     found, by_id = Collected(), dict[str, Learner]()
-    for path in _json_files(folder, found.skipped):
+    search, accounted_for = Search(folder, found.skipped), set[Path]()
+    for path in search.files():
         content = b""
         try:
             with path.open("rb") as file:
                 document = progress.parse(content := file.read(MOST_BYTES))
         except (OSError, ValueError, RecursionError, progress.NewerFormat) as error:
             if path.parent == folder or "progress" in path.name.lower() or b'"lessons"' in content[:200]:
-                found.skipped[path.relative_to(folder).as_posix()] = _why(error)
+                search.skip(path, _why(error))
             continue
         learner = Learner(_short(path, folder), document["lessons"])
         key = str(document.get("id") or hashlib.sha256(content).hexdigest())
-        found.repeats += key in by_id
-        by_id[key] = max(by_id.get(key, learner), learner, key=lambda one: one.last_seen)
+        accounted_for.add(search.top(path))
+        if key in by_id:
+            learner, earlier = sorted([by_id[key], learner], key=lambda one: one.last_seen, reverse=True)
+            found.repeated[earlier.name] = learner.name
+        by_id[key] = learner
     found.learners = list(by_id.values())
+    accounted_for |= {search.top(folder / name) for name in found.skipped}
+    for path in search.entries:
+        if path not in accounted_for and not _is_labkits_page(path):
+            is_folder = os.path.isdir(path)
+            search.skip(path, "it holds no progress file" if is_folder else "it has no .json in its name")
     return found
+
+
+def _is_labkits_page(path: Path) -> bool:
+    return (
+        path.suffix.lower() in (".html", ".htm") and os.access(path, os.R_OK) and title_of(path) is not None
+    )
 
 
 def _why(error: Exception) -> str:

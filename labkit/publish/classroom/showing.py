@@ -13,13 +13,18 @@ from labkit.publish import PublishError
 from labkit.publish.classroom.collecting import Collected, collect
 from labkit.publish.classroom.pooling import Axis, pool
 from labkit.publish.pages import asset, render_page, require_replaceable, say, write_page
-from labkit.units import plural
+from labkit.units import listed, plural
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")  # of the commonest machines
 
 
 def _with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _count_skipped(found: Collected) -> str:
+    kinds = Counter("folder" if name.endswith("/") else "file" for name in found.skipped)
+    return listed([plural(count, kind) for kind, count in sorted(kinds.items(), reverse=True)])
 
 
 def class_page(found: Collected, names: bool = False, every: float | None = None) -> str:
@@ -35,6 +40,7 @@ def class_page(found: Collected, names: bool = False, every: float | None = None
         [asset("templates/page.css"), asset("templates/class.css")],
         scripts,
         found=found,
+        skipped=_count_skipped(found),
         lessons=lessons,
         holding_up=sorted(exercises, key=lambda exercise: -len(exercise.stuck))[:5],
         colours=dict(zip((name for name, _ in machines.most_common()), COLOURS, strict=False)),
@@ -54,7 +60,11 @@ def show_class(folder: Path, out: Path, *, names: bool = False, every: float | N
 
     def write(again_in: float | None) -> None:
         found = collect(folder)
-        for line in {f"Skipped {name!r}: {why}." for name, why in found.skipped.items()} - said:
+        lines = {f"Skipped {name!r}: {why}." for name, why in found.skipped.items()}
+        lines |= {
+            f"Skipped {name!r}: it has the same id as {kept!r}." for name, kept in found.repeated.items()
+        }
+        for line in sorted(lines - said):
             say(line, sys.stderr)
             said.add(line)
         if not (found.learners or every):
