@@ -1,12 +1,16 @@
 """labkit as a learner gets it: from a wheel or a git address, outside the checkout."""
 
+import functools
 import importlib.metadata
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 import sysconfig
+import threading
 import venv
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -27,12 +31,18 @@ ROOT = Path(__file__).parents[1]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHONPATH", "GIT_"))}
 
 
-def run(*command, cwd):
+def run(*command, cwd, env=None):
     done = subprocess.run(
-        list(map(str, command)), cwd=cwd, env=ENV, capture_output=True, text=True, timeout=900
+        list(map(str, command)), cwd=cwd, env=ENV | (env or {}), capture_output=True, text=True, timeout=900
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def commit(folder):
+    settings = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+    run("git", "add", ".", cwd=folder)
+    run("git", *settings, "commit", "-m", "The course", cwd=folder)
 
 
 @pytest.fixture(scope="module")
@@ -45,10 +55,31 @@ def repository(tmp_path_factory):
         shutil.copy(ROOT / name, folder)
     (folder / "README.md").write_text("<!-- badges --><!-- /badges -->")
     publish(folder.as_uri(), folder)
-    settings = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
-    for command in (["init"], ["add", "."], ["commit", "-m", "The course"]):
-        run("git", *settings, *command, cwd=folder)
+    run("git", "init", cwd=folder)
+    commit(folder)
     return folder
+
+
+@pytest.fixture
+def git_host(tmp_path):
+    """A folder that is served over https on localhost, its address, and the environment that trusts it."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl, to make a certificate")
+    (served := tmp_path / "served").mkdir()
+    request = (
+        "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
+    )
+    run("openssl", *request.split(), "-keyout", "key.pem", "-out", "certificate.pem", cwd=tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "certificate.pem", tmp_path / "key.pem")
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=served)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        direct = ",".join(filter(None, ["127.0.0.1", ENV.get("no_proxy")]))
+        trust = {"GIT_SSL_CAINFO": str(tmp_path / "certificate.pem"), "no_proxy": direct}
+        yield served, f"https://127.0.0.1:{server.server_port}", trust
+        server.shutdown()
 
 
 @pytest.fixture
@@ -100,11 +131,19 @@ def test_a_wheel_holds_the_whole_course(repository, python, tmp_path):
     check_the_installation(python, tmp_path)
 
 
-def test_the_set_up_cell_installs_from_git_and_changes_nothing_else(repository, python, tmp_path):
-    cells = read_notebook(repository / "notebooks/06-plus-equals.ipynb").cells
+def test_the_set_up_cell_installs_from_https_and_changes_nothing_else(repository, git_host, python, tmp_path):
+    served, address, trust = git_host
+    run("git", "clone", repository, clone := tmp_path / "clone", cwd=tmp_path)
+    publish(f"{address}/team/course.git", clone)
+    commit(clone)
+    run("git", "clone", "--bare", clone, served / "team/course.git", cwd=tmp_path)
+    run("git", "repack", "-a", "-d", cwd=served / "team/course.git")  # which also lists it for a plain server
+    cells = read_notebook(clone / "notebooks/06-plus-equals.ipynb").cells
     cell = next(cell.source for cell in cells if cell.cell_type == "code")
     before = installed(python)
-    assert run(python, "-c", f"{cell}\nimport labkit.units", cwd=tmp_path) == ""
+    assert run(python, "-c", f"{cell}\nimport labkit.units", cwd=tmp_path, env=trust) == ""
+    (origin,) = python.parents[1].glob("lib/python*/site-packages/torch_labkit-*/direct_url.json")
+    assert f"{address}/team/course.git" in origin.read_text()
     assert installed(python) == before | {f"torch-labkit=={importlib.metadata.version('torch-labkit')}"}
     check_the_installation(python, tmp_path)
 

@@ -19,6 +19,13 @@ _PATH = r"(?:/(?:[\w.~+-]|%[0-9A-Fa-f]{2})+)+"
 _REMOTE = re.compile(rf"https?://[A-Za-z0-9]+(?:[.-]+[A-Za-z0-9]+)*(?::\d{{1,5}})?{_PATH}", re.ASCII)
 _ADDRESS = re.compile(r"""^(REPOSITORY *= *)(["']).*?\2""", re.MULTILINE)
 _LOCAL = re.compile(rf"file://(?:/[A-Za-z]:)?{_PATH}", re.ASCII)
+# The form of a repository's path on each well-known host. GitLab has groups within groups.
+_HOSTS = {
+    **dict.fromkeys(["github.com", "bitbucket.org", "codeberg.org", "gitea.com", "git.sr.ht"], "[^/]+/[^/]+"),
+    "gitlab.com": ".+/.+",
+}
+# What the same programs put after OWNER/REPOSITORY, wherever they are hosted.
+_PAGES = frozenset({"blob", "branch", "branches", "browse", "commit", "commits", "raw", "src", "tree"})
 
 _SETUP_CELL = """\
 # Set-up: installs labkit where it is missing (on Colab, say) and upgrades nothing.
@@ -58,13 +65,24 @@ def parse_address(text: str) -> str:
             "That is not a repository's address. Give https://HOST/OWNER/REPOSITORY, or file:///PATH "
             "for a folder that all learners share, with no spaces, query or branch."
         )
-    known = re.fullmatch(r"https?://(?:www\.)?(github\.com|gitlab\.com)/(.*)", url, re.IGNORECASE)
-    host, path = (known[1].lower(), known[2]) if known else ("HOST", url)
-    # GitLab, on any host, has groups within groups, and puts a repository's other pages after /-/.
-    pattern = {"github.com": "[^/]+/[^/]+", "gitlab.com": ".+/.+"}.get(host, ".*")
-    if not re.fullmatch(pattern, path) or (url.startswith("http") and "/-/" in f"{path}/"):
-        raise PublishError(f"That is not a repository's own page. Give https://{host}/OWNER/REPOSITORY.")
-    return f"https://{host}/{path.removesuffix('.git')}" if known else url
+    if url.startswith("file:"):
+        return url
+    host, path = url.split("/", 3)[2:]
+    host = host.lower().removeprefix("www.")
+    if not re.fullmatch(_HOSTS.get(host, ".*"), path) or _is_inner_page(path):
+        raise PublishError(
+            "That is not a repository's own page. Give the address that `git clone` takes, such as "
+            f"https://{host if host in _HOSTS else 'HOST'}/OWNER/REPOSITORY.git. A branch goes in --branch."
+        )
+    return f"https://{host}/{path.removesuffix('.git')}" if host in _HOSTS else url
+
+
+def _is_inner_page(path: str) -> bool:
+    """Whether it is the page of a branch or a file, on any host. A final .git says that it is not."""
+    parts = path.split("/")
+    if "-" in parts or any(part.endswith(".git") for part in parts[:-1]):  # as on GitLab and cgit
+        return True
+    return not path.endswith(".git") and not _PAGES.isdisjoint(parts[2:])
 
 
 def badges(url: str, branch: str, notebooks: Sequence[str]) -> str:

@@ -81,6 +81,16 @@ def test_publish_can_be_run_again_with_the_same_address_or_another(clone):
         "https://gitlab.com/OWNER",
         "https://gitlab.com/group/lab/-/tree/main",
         "https://git.example.org/group/lab/-/blob/main/README.md",
+        "https://bitbucket.org/OWNER/REPOSITORY/src/main/",
+        "https://bitbucket.org/OWNER/REPOSITORY/branch/main",
+        "https://codeberg.org/OWNER/REPOSITORY/src/branch/main",
+        "https://codeberg.org/OWNER/REPOSITORY/issues",
+        "https://codeberg.org/OWNER",
+        "https://git.sr.ht/~OWNER/REPOSITORY/tree",
+        "https://git.example.org/OWNER/REPOSITORY/src/branch/main/README.md",
+        "https://git.example.org/OWNER/REPOSITORY/tree/main",
+        "https://git.example.org/projects/KEY/repos/lab/browse",
+        "https://git.example.org/lab.git/log",
         URL + "?tab=readme",
         URL + "#readme",
         URL + " two",
@@ -115,6 +125,19 @@ def test_a_password_is_refused_and_not_repeated(start):
 def test_other_spellings_of_an_address():
     assert parse_address("Https://www.GitHub.com/OWNER/REPOSITORY") == URL
     assert parse_address("HTTPS://www.gitlab.com/group/team/lab.git/") == "https://gitlab.com/group/team/lab"
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "https://bitbucket.org/OWNER/REPOSITORY",
+        "https://codeberg.org/src/tree",
+        "https://git.example.org/group/team/src/lab.git",
+        "file:///shared/courses/src/lab",
+    ],
+)
+def test_a_repository_is_not_taken_for_one_of_its_pages(address):
+    assert parse_address(address) == address
 
 
 def test_an_instructors_own_lines_in_the_set_up_cell_stay(clone):
