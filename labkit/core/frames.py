@@ -53,6 +53,8 @@ class Line(NamedTuple):
 
 def cell_name(filename: str) -> str | None:
     """What to call the notebook cell that IPython compiled under `filename`; None for a real file."""
+    if named := re.fullmatch(r"<cell: (.*)>", filename):  # in a saved result
+        return named[1]
     if numbered := re.match(r"<ipython-input-(\d+)-", filename):
         return f"cell {numbered[1]}"
     if not re.search(r"ipykernel_\d+[/\\]\d+\.py$|ipython-input-\d+\.py$", filename):

@@ -60,6 +60,7 @@ class Provenance:
     machine: str
     versions: dict[str, str]
     date: str  # ISO 8601, in UTC
+    notebook: str = ""  # its file name, if the result was saved from one and that is known
 
     def __str__(self) -> str:
         versions = ", ".join(

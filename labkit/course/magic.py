@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import ast
+import linecache
 import sys
+import textwrap
 from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
 from IPython.core.error import UsageError
 from IPython.display import display
+from torch import nn
 
+from labkit.core.frames import is_installed, is_library
 from labkit.diagnosis.instrument import Diagnosing
 from labkit.diagnosis.result import DiagnosedRun
 from labkit.inplace.blaming import Blame, blame
+from labkit.units import listed
 
-R = TypeVar("R")
+R = TypeVar("R", Blame, DiagnosedRun)
+
+MOST_NAMED, LONGEST_COMMENT = 3, 80
 
 
 def _compile(shell: Any, magic: str, cell: str) -> CodeType:
@@ -49,6 +59,33 @@ def _as_step(code: CodeType, namespace: dict[str, Any]) -> Callable[[], None]:
     return cell
 
 
+def _what_it_does(code: CodeType, namespace: dict[str, Any]) -> str:
+    """The cell's opening comment, or else the models and functions that it calls."""
+    lines = [line for line in linecache.getlines(code.co_filename) if line.strip("# \n")]
+    if len(lines) > 1 and lines[1].startswith("#"):  # the first stands for the magic
+        return textwrap.shorten(lines[1].lstrip("# "), LONGEST_COMMENT, placeholder="…")
+    tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    callees = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    values = {f.id: namespace.get(f.id) for f in callees if isinstance(f, ast.Name)}
+    methods = [f.attr for f in callees if isinstance(f, ast.Attribute)]
+    models = [f"{name} ({type(value).__name__})" for name, value in values.items() if _is_model(value)]
+    if models:
+        verb = "training" if {"backward", "step"} <= set(methods) else "running"
+        return f"{verb} {listed(models[:MOST_NAMED])}"
+    own = [name for name, value in values.items() if _is_users_function(value)]
+    called = list(dict.fromkeys(own or methods or values))[:MOST_NAMED]
+    return f"calling {listed([f'{name}()' for name in called])}" if called else "tensor arithmetic"
+
+
+def _is_model(value: object) -> bool:
+    return isinstance(value, nn.Module) and next(value.parameters(), None) is not None
+
+
+def _is_users_function(value: object) -> bool:
+    filename = value.__code__.co_filename if isinstance(value, FunctionType) else None
+    return filename is not None and not is_library(filename) and not is_installed(filename)
+
+
 def _variable(magic: str, line: str) -> str:
     """The name under which to keep the result, or "" for none."""
     name = line.strip()
@@ -65,8 +102,8 @@ def register(ipython: Any) -> None:
 
         `%%blame report` also keeps the result in the variable `report`.
         """
-        name = _variable("blame", line)
-        return keep(name, blame(_as_step(_compile(ipython, "blame", cell), ipython.user_ns)))
+        name, code = _variable("blame", line), _compile(ipython, "blame", cell)
+        return keep(name, code, blame(_as_step(code, ipython.user_ns)))
 
     def diagnose_cell(line: str, cell: str) -> DiagnosedRun:
         """Run the cell once, and name the lines that make it slow.
@@ -80,14 +117,17 @@ def register(ipython: Any) -> None:
         try:
             exec(code, ipython.user_ns)
         except BaseException as error:
-            display(keep(name, watching.finish(error)))
+            display(keep(name, code, watching.finish(error)))
             raise
-        return keep(name, watching.finish(None))
+        return keep(name, code, watching.finish(None))
 
-    def keep(name: str, report: R) -> R:
+    def keep(name: str, code: CodeType, report: R) -> R:
+        """The report is named once the cell has run, since its models may exist only then."""
+        report = replace(report, name=": ".join(filter(None, [name, _what_it_does(code, ipython.user_ns)])))
         if name:
             ipython.user_ns[name] = report
         return report
 
+    ipython.user_ns.setdefault("labkit", import_module("labkit"))  # for `labkit.save(report, ...)`
     ipython.register_magic_function(blame_cell, "cell", "blame")
     ipython.register_magic_function(diagnose_cell, "cell", "diagnose")

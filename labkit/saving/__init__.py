@@ -1,7 +1,7 @@
 """`save` and `load`: any instrument's result as a file.
 
-`files` is the format and its errors, `encoding` turns a result into JSON's types and back, and `destination`
-says which files may be replaced.
+`files` is the format and its errors, `encoding` turns a result into JSON's types and back, `cells` names the
+notebook cells that it cites, and `destination` says which files may be replaced.
 """
 
 from __future__ import annotations

@@ -14,6 +14,7 @@ from typing import Any
 from labkit.core.results import Provenance, Result
 from labkit.files import read_text, replace_file
 from labkit.machine import host
+from labkit.saving.cells import notebook_name, with_cells_named
 from labkit.saving.destination import require_replaceable
 from labkit.saving.encoding import decode, encode
 
@@ -66,25 +67,27 @@ def _here_and_now() -> Provenance:
     except metadata.PackageNotFoundError:  # run from a checkout that is not installed
         release = "unknown"
     date = datetime.now(UTC).isoformat(timespec="seconds")
-    return Provenance(machine.summary, {"labkit": release, **machine.versions}, date)
+    return Provenance(machine.summary, {"labkit": release, **machine.versions}, date, notebook_name())
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> Path:
     """Write a result as JSON, or as an offline page if the path ends in .html. `load` reads both."""
     kind, path = _kind_of(result), Path(path).expanduser()
     require_replaceable(path)
-    provenance, result = result.provenance or _here_and_now(), result.as_shown()
+    provenance, data = result.provenance or _here_and_now(), encode(result.as_shown(), type(result))
+    if result.provenance is None:  # a loaded result's cells are not those of this kernel
+        data = with_cells_named(data)
     document = {
         "format": FORMAT,
         "kind": kind,
         "provenance": encode(provenance, Provenance),
-        "result": encode(result, type(result)),
+        "result": data,
     }
     text = json.dumps(document, allow_nan=False)
     if path.suffix.lower() in (".html", ".htm"):
         from labkit.views.page import page  # JSON alone needs no plotly
 
-        text = page(result, kind, provenance, text)
+        text = page(decode(data, type(result)), kind, provenance, text)
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, text.encode(errors="replace"))
     return path

@@ -1,8 +1,13 @@
+import re
+import textwrap
+
 import pytest
+from bs4 import BeautifulSoup
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from labkit import load
 from labkit.course import magic
 
 
@@ -91,3 +96,51 @@ def test_tune_names_the_variables_of_a_notebook(shell):
     result = run(shell, "tune(step, without=['torch.compile', 'threads'], budget_s=1e3)")
     run(shell, result.trial("fused optimizer").code)
     assert shell.user_ns["sgd"].param_groups[0]["fused"] is True
+
+
+def saved_page(shell, tmp_path, result):
+    """The page's title and its text, saved by a notebook that has imported nothing of labkit's."""
+    run(shell, f"labkit.save({result}, {str(tmp_path / 'report.html')!r})")
+    markup = (tmp_path / "report.html").read_text("utf-8")
+    assert not re.search(r"cell \d|This cell|ipython-input", markup)
+    page = BeautifulSoup(markup, "html.parser")
+    assert page.title.text == f"labkit: {page.h1.text}"
+    return page.h1.text, page.select_one(".lk").text
+
+
+@pytest.mark.parametrize(
+    ("cell", "title"),
+    [
+        (f"%%diagnose first\n{LOOP}", "diagnose of first: running net (Linear)"),
+        (f"%%diagnose first\n# Try <b>3</b> inputs\n{LOOP}", "diagnose of first: Try <b>3</b> inputs"),
+        (
+            "%%blame first\ny = x.exp()\ny += 1\ntorch.autograd.grad(y[0], x)",
+            "blame of first: calling exp() and grad()",
+        ),
+    ],
+)
+def test_a_saved_page_says_what_a_magic_ran_and_where(shell, tmp_path, monkeypatch, cell, title):
+    monkeypatch.setenv("JPY_SESSION_NAME", "/home/ada/wrist.ipynb")
+    run(shell, cell)
+    heading, text = saved_page(shell, tmp_path, "first")
+    assert heading == f"{title}, in wrist.ipynb" and f"the {cell.split()[0]} cell, line " in text
+    assert "/home/ada" not in (tmp_path / "report.html").read_text("utf-8")
+    assert "cell 2, line" in str(shell.user_ns["first"])
+
+
+@pytest.mark.parametrize("call", ["blame(broken)", "advise(gate, x.detach())", "footprint(gate, x)"])
+def test_a_saved_page_names_a_cell_after_the_function_in_it(shell, tmp_path, monkeypatch, call):
+    monkeypatch.delenv("JPY_SESSION_NAME", raising=False)
+    run(
+        shell,
+        "def broken():\n    x.exp().add_(1).sum().backward()\n\ndef gate(x):\n    return (x * 2).relu()",
+    )
+    instrument, function = re.findall(r"\w+", call)[:2]
+    heading, text = saved_page(shell, tmp_path, f"labkit.{call}")
+    assert heading == f"{instrument} of {function}" and f"the cell defining {function}" in text
+    assert f"the cell defining {function}" in str(load(tmp_path / "report.html"))
+
+
+def test_a_saved_block_is_named_without_its_cells_number(shell, tmp_path):
+    run(shell, "with labkit.diagnose() as watched:\n" + textwrap.indent(LOOP, "    "))
+    assert "The block at the cell setting " in saved_page(shell, tmp_path, "watched.result")[0]

@@ -1,6 +1,7 @@
 """Trains a bag-of-words classifier and drops blocked tokens from each batch."""
 
 import random
+
 import torch
 import torch.nn.functional as F
 from torch import nn

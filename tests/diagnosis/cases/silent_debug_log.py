@@ -1,6 +1,7 @@
 """A policy-gradient bandit with a debug message that the log level hides."""
 
 import logging
+
 import torch
 from torch import nn
 

@@ -1,6 +1,7 @@
 """Scores batches with a network and tidies up memory after each one."""
 
 import gc
+
 import torch
 from torch import nn
 

@@ -1,6 +1,7 @@
 """Classifies recordings that are stored as text files and read by two loader workers."""
 
 import tempfile
+
 import numpy as np
 import torch
 import torch.nn.functional as F

@@ -1,6 +1,7 @@
 """An autoencoder whose trainer keeps a snapshot of the latest weights on disk."""
 
 import tempfile
+
 import numpy as np
 import torch
 import torch.nn.functional as F
