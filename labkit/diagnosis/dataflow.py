@@ -10,12 +10,13 @@ import itertools
 import math
 import re
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from labkit.core.frames import Line
 from labkit.diagnosis.operators import family_of
-from labkit.diagnosis.watching.stacks import Place
+from labkit.diagnosis.places import Place
 from labkit.internals.operator_log import TensorSeen
 from labkit.units import format_bytes, format_share
 
@@ -40,7 +41,8 @@ class Run:
 
     place: Place
     name: str
-    inputs: list[TensorSeen]
+    inputs: Sequence[TensorSeen]
+    on_gpu: bool = False
 
 
 @dataclass(eq=False)
@@ -58,7 +60,7 @@ class _Content:
 
 
 class Dataflow:
-    def __init__(self, weights: set[int]) -> None:
+    def __init__(self, weights: Collection[int]) -> None:
         self.remarks: dict[tuple[Place, str], Remark] = {}
         self._weights, self._numbers = weights, itertools.count()
         self._contents: dict[int, _Content] = {}
@@ -76,7 +78,7 @@ class Dataflow:
             )
         return self._contents[tensor.pointer]
 
-    def ran(self, run: Run, written: list[TensorSeen], others: str, outputs: dict[int, int]) -> None:
+    def ran(self, run: Run, written: Sequence[TensorSeen], others: int, outputs: dict[int, int]) -> None:
         """`outputs` has the bytes of each block that the operator allocated and left alive."""
         contents = [self._content(tensor) for tensor in run.inputs]
         family = family_of(run.name)
@@ -96,7 +98,9 @@ class Dataflow:
             content.readers += [(run, position)][: 2 - len(content.readers)]
 
         from_weights = any(content.from_weights for content in contents)
-        if _UNREPEATABLE.search(run.name) or any(content.varies for content in contents):
+        # NumPy or another thread may have refilled a buffer on the host since it was last sent to the GPU.
+        is_upload = run.on_gpu and any(tensor.shape and tensor.is_on_the_host for tensor in run.inputs)
+        if is_upload or _UNREPEATABLE.search(run.name) or any(content.varies for content in contents):
             number = next(self._numbers)
         else:
             number = hash(

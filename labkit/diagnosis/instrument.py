@@ -15,8 +15,8 @@ from labkit.diagnosis import source
 from labkit.diagnosis.errors import NoTorchWork
 from labkit.diagnosis.reporting import did_torch_work, report
 from labkit.diagnosis.result import DiagnosedRun
-from labkit.diagnosis.watching.session import Session
-from labkit.diagnosis.watching.steps import Limit
+from labkit.recording.session import Session
+from labkit.recording.steps import Limit
 
 
 class Diagnosing:

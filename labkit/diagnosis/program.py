@@ -97,7 +97,7 @@ class _Run:
 
     def _start_watching(self, outside: FrameType, _: str) -> None:
         from labkit.diagnosis.instrument import Diagnosing
-        from labkit.diagnosis.watching.steps import Limit
+        from labkit.recording.steps import Limit
 
         self._watching, self._imports = Diagnosing(self._program.name), time.perf_counter() - self._started
         limit = Limit(self._steps, self._cut) if self._steps else None

@@ -16,11 +16,11 @@ from labkit.diagnosis.findings.case import Case, grouped, seconds_of
 from labkit.diagnosis.findings.growth import growth_in
 from labkit.diagnosis.findings.lessons import lesson_on
 from labkit.diagnosis.result import PHASES, DiagnosedRun, Growth, Held, LineCost, Memory, ModuleCost
-from labkit.diagnosis.seconds import Seconds
+from labkit.recording.seconds import Seconds
 from labkit.diagnosis.stages import Stages
-from labkit.diagnosis.watching.session import Session
-from labkit.diagnosis.watching.stacks import NOWHERE
-from labkit.diagnosis.watching.steps import Marker
+from labkit.recording.session import Session
+from labkit.recording.stacks import NOWHERE
+from labkit.recording.steps import Marker
 from labkit.graphs.attribution import folded_names
 from labkit.internals.dynamo import recompile_reasons
 from labkit.machine import host

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from labkit.core.frames import variables_of
 from labkit.internals.base import private, replaced
 from labkit.internals.dynamo import hide_from_dynamo
 
@@ -39,6 +40,23 @@ def before_module_calls(called: Callable[[nn.Module, FrameType], None]) -> Abstr
     """Call `called(module, calling frame)` as each module is about to run, except inside compiled code."""
     hide_from_dynamo(_CallListener.__get__.__code__)
     return replaced(nn.Module, "_compiled_call_impl", lambda _: _CallListener(called))
+
+
+def arguments_of_the_call() -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """For the listener of `before_module_calls`: what the module is being given."""
+    frame = sys._getframe(1)
+    with private("diagnose"):
+        while frame.f_back and frame.f_code is not nn.Module._wrapped_call_impl.__code__:
+            frame = frame.f_back
+    variables = variables_of(frame)
+    return variables.get("args", ()), variables.get("kwargs", {})
+
+
+def hook_count(owner: nn.Module | torch.Tensor) -> int:
+    if isinstance(owner, torch.Tensor):
+        return len(owner._backward_hooks or ())
+    tables = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    return sum(len(vars(owner).get(table) or ()) for table in tables)
 
 
 @contextmanager

@@ -8,8 +8,8 @@ import torch
 from labkit import diagnose
 from labkit.core import clock
 from labkit.core.settings import preserved_state
-from labkit.diagnosis.watching import inspection, sampling
-from labkit.diagnosis.watching.snapshots import stack_from
+from labkit.recording import inspection, sampling
+from labkit.recording.snapshots import stack_from
 
 HEADER = "import copy, time, numpy as np, torch, torch.nn.functional as F; from torch import nn\n"
 

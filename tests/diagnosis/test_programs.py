@@ -15,8 +15,8 @@ from labkit import diagnose, footprint
 from labkit.core.settings import preserved_state
 from labkit.core.values import identical
 from labkit.diagnosis.errors import NoTorchWork
-from labkit.diagnosis.watching import inspection
-from labkit.diagnosis.watching.snapshots import stack_of_thread
+from labkit.recording import inspection
+from labkit.recording.snapshots import stack_of_thread
 from labkit.internals.autograd import global_hook_tables
 from labkit.internals.profiler import profiler_is_running
 from labkit.machine.processes import run_python
@@ -270,7 +270,7 @@ def test_a_sample_calls_no_audit_hook_while_it_holds_frames():
     """A hook is Python, so it would let the program run on. It cannot be removed, hence the subprocess."""
     program = """
 import sys, threading
-from labkit.diagnosis.watching.snapshots import stack_of_thread
+from labkit.recording.snapshots import stack_of_thread
 events = []
 sys.addaudithook(lambda event, _: events.append(event))
 entries, _ = stack_of_thread(threading.get_ident())[1]

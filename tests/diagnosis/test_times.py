@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labkit.core.frames import Line
-from labkit.diagnosis.watching import sampling, steps
-from labkit.diagnosis.watching.stacks import Place
+from labkit.recording import sampling, steps
+from labkit.recording.stacks import Place
 
 TRAINING = """
     class Rows(torch.utils.data.Dataset):

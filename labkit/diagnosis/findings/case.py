@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from labkit.core.frames import Line
-from labkit.diagnosis import source
 from labkit.diagnosis.costs import Cost
 from labkit.diagnosis.findings.lessons import lesson_on
-from labkit.diagnosis.result import Finding
+from labkit.diagnosis.result import Finding, Growth
+from labkit.diagnosis.trend import Slowdown
+from labkit.recording.data import Recording
+from labkit.recording.frames import Framework
+from labkit.recording.sources import Sources
 
 K = TypeVar("K", bound=Hashable)
 
@@ -37,17 +40,18 @@ def costliest(costs: Iterable[Cost], key: Callable[[Cost], K]) -> K:
 @dataclass
 class Case:
     costs: list[Cost]
-    files: list[str]  # the user's, as far as they ran
+    recording: Recording
+    sources: Sources
+    files: list[str]  # the user's, as far as they ran. Those with the costliest lines come first
     trains: bool = False
     has_model: bool = False
     on_gpu: bool = False
     step_seconds: float | None = None
-    threads: int = 1
-    anomaly_mode: bool = False
-    recompile_reasons: list[str] = field(default_factory=list)
-    unused_gradients: dict[str, int] = field(default_factory=dict)
-    calls_without_gradients: set[Line] = field(default_factory=set)  # the lines that call a model so
-    dense_tables: dict[str, tuple[int, float]] = field(default_factory=dict)
+    peak_bytes: int = 0
+    framework: Framework | None = None
+    slowdown: Slowdown | None = None
+    growth: tuple[Growth, ...] = ()
+    process_growth: float = 0.0  # bytes a step
 
     def __post_init__(self) -> None:
         self.all_costs, self.seconds = tuple(self.costs), seconds_of(self.costs)
@@ -69,10 +73,13 @@ class Case:
         """Its lesson is the one on `topic`, or else on `kind`."""
         claimed = set(costs)
         self.costs = [cost for cost in self.costs if cost not in claimed]
-        return Finding(kind, line.location, self.share(claimed), evidence, fix, lesson_on(topic or kind))
+        return Finding(kind, self.sources.locate(line), self.share(claimed), evidence, fix, lesson_on(topic or kind))
+
+    def lines_matching(self, pattern: str) -> list[Line]:
+        return self.sources.lines_matching(self.files, pattern)
 
     def cause(self, pattern: str, costs: list[Cost]) -> Line:
         """The line whose code matches, such as a setting, if there is one. Else the costliest of these."""
-        return next(iter(source.lines_matching(self.files, pattern)), None) or costliest(
+        return next(iter(self.lines_matching(pattern)), None) or costliest(
             costs, lambda c: c.line
         )

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from labkit.core.frames import Line
-from labkit.diagnosis import source
 from labkit.diagnosis.costs import Cost
-from labkit.diagnosis.watching.inspection import EARLIER_NODES
-from labkit.diagnosis.watching.stacks import AWAITING_WORKERS, STARTING_WORKERS
+from labkit.diagnosis.findings.case import costliest
+from labkit.recording.data import EARLIER_NODES
+from labkit.diagnosis.places import AWAITING_WORKERS, STARTING_WORKERS
 
 
 class Hint(NamedTuple):
@@ -31,8 +30,7 @@ _HINTS = (
     Hint(
         AWAITING_WORKERS,
         "slow data loading",
-        "Raise `num_workers`, or do less for each example. With `num_workers=0`, diagnose shows the "
-        "Dataset's own lines.",
+        "Raise `num_workers`, or do less for each example.",
         "waiting for workers",
     ),
     Hint(
@@ -84,6 +82,12 @@ _HINTS = (
         " copies in bulk, where `torch.tensor(arrays)` goes number by number.",
     ),
     Hint(
+        r"choice|permutation|randperm|shuffle",
+        "shuffling",
+        "This shuffles every index. To draw a few, use `np.random.default_rng().choice(n, k, replace=False)`, "
+        "`random.sample(range(n), k)` or `torch.randint`.",
+    ),
+    Hint(
         r"(arg)?sort",
         "sorting",
         "Use `topk`, `max` or `kthvalue` if only some of the values are needed.",
@@ -110,17 +114,6 @@ _IN_DATA = Hint(
     "slow data loading",
     "Do this once, before training, or for a whole batch at a time. Failing that, raise `num_workers`.",
 )
-_IN_PYTHON = Hint(
-    "",
-    "time outside operators",
-    "Do it less often, move it out of the loop, or let tensor operators do the work.",
-)
-_IN_OPERATORS = Hint(
-    "",
-    "costly line",
-    "Do it less often or on less data, or move it out of the loop. `xray` on this line alone says "
-    "what bounds it.",
-)
 
 
 def _matching(words: Iterable[str]) -> Hint | None:
@@ -133,14 +126,25 @@ def library_hint(costs: list[Cost]) -> Hint | None:
     return _matching([max(outside, key=lambda cost: cost.seconds).called]) if outside else None
 
 
-def hint_for(line: Line, costs: list[Cost]) -> Hint:
+def name_of_the_call(costs: list[Cost]) -> str:
+    """The function in which these costs, which are outside operators, spend the most time. "" for none."""
+    return costliest(costs, lambda cost: cost.called or cost.call)
+
+
+def _with_no_known_cure(top: Cost) -> Hint:
+    """It names what takes the time, and claims no cause."""
+    if top.operator:
+        fix = f"No cure is known for `{top.operator}`. `xray` on this line alone says what bounds it."
+        return Hint("", "costly line", fix)
+    if called := top.called or top.call:
+        fix = f"No cure is known for `{called}`. See whether it can be given less data, or its result be kept."
+    else:
+        fix = "The time is in this line's own Python, such as a loop. Let an array or tensor operator do that."
+    return Hint("", "time outside operators", fix)
+
+
+def hint_for(names_on_the_line: set[str], costs: list[Cost]) -> Hint:
     top = max(costs, key=lambda cost: cost.seconds)
-    words = (
-        [EARLIER_NODES]
-        if top.node == EARLIER_NODES
-        else [top.operator]
-        if top.operator
-        else source.names_on(line)
-    )
-    usual = _IN_DATA if top.phase == "data" else _IN_OPERATORS if top.operator else _IN_PYTHON
-    return library_hint(costs) or _matching(words) or usual
+    named = EARLIER_NODES if top.node == EARLIER_NODES else top.operator or top.call.rpartition(".")[2]
+    usual = _IN_DATA if top.phase == "data" else _with_no_known_cure(top)
+    return library_hint(costs) or _matching([named] if named else names_on_the_line) or usual

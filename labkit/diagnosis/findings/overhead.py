@@ -1,4 +1,4 @@
-"""Findings about operators that are too many and too small, and about waits for a GPU."""
+"""Findings about operators that are too many and too small."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from labkit.core.frames import Line
-from labkit.diagnosis import source
+from labkit.diagnosis.accounting import SMALL_S
 from labkit.diagnosis.costs import Cost
 from labkit.diagnosis.dataflow import LARGE_BYTES
 from labkit.diagnosis.findings.case import WORTH_TELLING, Case, costliest, grouped, seconds_of
@@ -17,10 +17,10 @@ from labkit.diagnosis.findings.hints import library_hint
 from labkit.diagnosis.operators import family_of, is_heavy
 from labkit.diagnosis.result import Finding
 from labkit.graphs.attribution import folded_names
+from labkit.recording.sources import is_recurrence
 from labkit.units import format_bytes, format_seconds, format_share, plural
 
 MANY_TURNS, FULL_BATCH = 16, 8
-SMALL_S = 40e-6  # an operator this quick is mostly the cost of calling it
 _READS_A_VALUE = ("item", "is_nonzero", "_local_scalar_dense")
 _BATCH_THE_LOOP = (
     "Such small operators cost more to call than to run. Replace the loop with operators on the whole batch, "
@@ -28,16 +28,6 @@ _BATCH_THE_LOOP = (
 )
 _READ_ONCE = (
     "Work on the whole tensor, as in `(a == b).sum()`, and call `.item()` or `.tolist()` once at the end."
-)
-_GPU_COPIES = (
-    "copies to or from the GPU",
-    "Make the tensor on the GPU with `device=`, or copy it once. For batches, use `pin_memory=True` and "
-    "`non_blocking=True`.",
-)
-_GPU_WAITS = (
-    "waiting for the GPU",
-    "Keep values on the GPU, as in `total += loss.detach()`, and read them every hundred steps. Use "
-    "`torch.where` in place of an `if` on a tensor or a boolean index.",
 )
 
 
@@ -55,15 +45,15 @@ def _rows(costs: list[Cost]) -> int:
     )
 
 
-def _driver(cost: Cost) -> tuple[Line, ast.AST] | None:
+def _driver(cost: Cost, case: Case) -> tuple[Line, ast.AST] | None:
     """The innermost of the user's lines that is in a loop, with that loop."""
     return next(
-        ((line, loop) for line in reversed(cost.place.lines) if (loop := source.loop_around(line))), None
+        ((line, loop) for line in reversed(cost.place.lines) if (loop := case.sources.loop_around(line))), None
     )
 
 
 def small_operators_in_a_loop(case: Case) -> Iterator[Finding]:
-    drivers = {cost: found for cost in case.costs if cost.phase != "optimizer" and (found := _driver(cost))}
+    drivers = {cost: found for cost in case.costs if cost.phase != "optimizer" and (found := _driver(cost, case))}
     for loop, all_in_it in grouped(drivers, lambda c: drivers[c][1]).items():
         # The loop over the steps holds every line, but only some of them run many times in one step.
         repeated = {c.place for c in all_in_it if c.calls >= MANY_TURNS and (c.operator or c.node)}
@@ -76,7 +66,7 @@ def small_operators_in_a_loop(case: Case) -> Iterator[Finding]:
             costs = [c for c in costs if not c.place.in_layer or drivers[c][0] != c.place.site]
         count, each = _operators(costs)
         has_layers = any(is_heavy(cost.operator) for cost in costs)
-        if not count or each > SMALL_S or (has_layers and source.is_recurrence(loop)):
+        if not count or each > SMALL_S or (has_layers and is_recurrence(loop)):
             continue
         if all(cost.phase == "data" for cost in costs) or library_hint(costs):
             continue  # the loop is a library's, such as the DataLoader's or the one that prints a tensor
@@ -106,8 +96,7 @@ def tiny_batches(case: Case) -> Iterator[Finding]:
         and not case.where(lambda c: c.calls >= MANY_TURNS and c.node)
     ):
         sites = [cost.place.site for cost in layers if cost.place.site]
-        named = source.lines_matching(
-            case.files, r"batch_size=[12]|(.*\.)?DataLoader\(\w+(, (?!batch_)\w+=[^,]*)*\)"
+        named = case.lines_matching(r"batch_size=[12]|(.*\.)?DataLoader\(\w+(, (?!batch_)\w+=[^,]*)*\)"
         )
         yield case.claim(
             costs,
@@ -177,32 +166,3 @@ def optimizer_loop(case: Case) -> Iterator[Finding]:
             f"{format_seconds(each)} each.",
             "Pass `fused=True` to the optimizer, or `foreach=True` if it has no fused form.",
         )
-
-
-def _in_a_step(cost: Cost, amount: float) -> float:
-    return amount * cost.calls / cost.use.calls if cost.use.calls else 0
-
-
-def waits_for_the_gpu(case: Case) -> Iterator[Finding]:
-    """After each wait the GPU's queue is empty, so it idles until the host has filled it again.
-
-    The idle time is spread over the whole step, so the share is that time and not the costs claimed.
-    """
-    waiting = grouped(case.where(lambda c: c.use.waits), lambda c: c.line)
-    waits = {line: sum(_in_a_step(c, c.use.waits) for c in costs) for line, costs in waiting.items()}
-    busy = sum(_in_a_step(cost, cost.use.device_seconds) for cost in case.all_costs)
-    if not case.step_seconds or not busy:
-        return
-    idle = 1 - busy / case.step_seconds - case.share(case.where(lambda c: c.phase == "data"))
-    for line, count in waits.items():
-        # Copying a batch and its labels takes two waits, and reading the loss takes one.
-        if count > 2 and (share := idle * count / sum(waits.values())) >= WORTH_TELLING:
-            name = max(waiting[line], key=lambda cost: cost.use.waits).operator
-            kind, fix = _GPU_COPIES if name in ("to", "copy_") else _GPU_WAITS
-            evidence = (
-                f"`{name}` makes the host wait for the GPU {count:,.0f} times a step, and the GPU is idle "
-                f"for {format_share(idle)} of the step."
-            )
-            costs = case.where(lambda c: c.line == line and not (c.place.in_layer or is_heavy(c.operator)))
-            finding = case.claim(costs, kind, line, evidence, fix)
-            yield replace(finding, share=max(share, finding.share or 0))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from labkit.diagnosis import source
 from labkit.diagnosis.costs import Cost
 from labkit.diagnosis.findings.case import Case, costliest, grouped, seconds_of
-from labkit.diagnosis.findings.hints import hint_for
+from labkit.diagnosis.findings.hints import hint_for, name_of_the_call
 from labkit.diagnosis.operators import does_the_learning, family_of
+from labkit.diagnosis.places import ACTIVITIES
 from labkit.diagnosis.result import Finding
-from labkit.diagnosis.watching.inspection import EARLIER_NODES
+from labkit.recording.data import EARLIER_NODES
 from labkit.units import format_share, listed
 
 # "light" is what a model does between its layers, such as a residual sum. It is told only when it is large.
@@ -44,6 +44,8 @@ def _natures(costs: list[Cost], case: Case) -> Iterator[tuple[Cost, Nature]]:
     for cost in costs:
         if cost.node == EARLIER_NODES:
             yield cost, "other"
+        elif cost.elsewhere:
+            yield cost, "other"
         elif cost.phase == "optimizer" or (cost.place.in_layer and cost.phase != "data"):
             yield cost, "model"
         elif cost.phase == "backward":
@@ -52,7 +54,7 @@ def _natures(costs: list[Cost], case: Case) -> Iterator[tuple[Cost, Nature]]:
             yield cost, _nature_of_operator(cost, case)
         elif not cost.inspected:
             looks_like_a_layer = any(
-                name == "@" or does_the_learning(name) for name in source.names_on(cost.line)
+                name == "@" or does_the_learning(name) for name in case.sources.names_on(cost.line)
             )
             yield (
                 cost,
@@ -63,7 +65,7 @@ def _natures(costs: list[Cost], case: Case) -> Iterator[tuple[Cost, Nature]]:
             yield cost, usual if cost.phase == "forward" and cost.seconds <= allowed else "other"
 
 
-def _evidence(costs: list[Cost]) -> str:
+def where_the_time_is(costs: list[Cost]) -> str:
     total = seconds_of(costs) or 1
     forward = [cost for cost in costs if cost.operator and cost.phase != "backward"]
     outside = [cost for cost in costs if not cost.operator and cost.phase != "backward"]
@@ -75,21 +77,24 @@ def _evidence(costs: list[Cost]) -> str:
         calls = f", {top.calls:,.0f} times a step" if top.calls >= 2 else ""
         parts[f"in operators, led by `{top.operator}`{shape}{calls}"] = seconds_of(forward)
     if outside:
-        called = costliest(outside, lambda cost: cost.called)
-        inside = f"in `{called}`" if "." in called else f"spent {called}" if called else ""
+        called = name_of_the_call(outside)
         seen = all(cost.inspected for cost in outside)
-        parts[
-            inside or ("outside operators: in Python, NumPy or a wait" if seen else "in the line's own code")
-        ] = seconds_of(outside)
+        unnamed = "in the line's own Python" if seen else "in the line's own code"
+        words = f"spent {called}" if called in ACTIVITIES else f"in `{called}`" if called else unnamed
+        parts[words] = seconds_of(outside)
     if backward:
         parts[f"in backward, through {costliest(backward, lambda cost: cost.node)}"] = seconds_of(backward)
     told = sorted(((t / total, text) for text, t in parts.items() if t >= 0.15 * total), reverse=True)
-    words = [f"{format_share(share)} is {text}" for share, text in told]
-    sentence = f"Of that, {listed(words)}." if len(told) > 1 else f"The time is {told[0][1]}."
-    workers = "It runs in the DataLoader's workers, and the loop waits for them. " * any(
-        c.in_worker for c in costs
-    )
-    return workers + sentence
+    shares = [f"{format_share(share)} is {text}" for share, text in told]
+    return f"Of that, {listed(shares)}." if len(told) > 1 else f"The time is {told[0][1]}." if told else ""
+
+
+def _evidence(costs: list[Cost]) -> str:
+    elsewhere = costliest(costs, lambda cost: cost.elsewhere)
+    if elsewhere.startswith("worker "):
+        return f"It runs in worker processes, and the loop waits for them. {where_the_time_is(costs)}"
+    thread = f"It runs on the thread `{elsewhere}`, and the loop waits for it. " if elsewhere else ""
+    return thread + where_the_time_is(costs)
 
 
 def costly_lines(case: Case) -> Iterator[Finding]:
@@ -100,5 +105,5 @@ def costly_lines(case: Case) -> Iterator[Finding]:
         if case.share(costs) < LIGHT_WORTH_TELLING:
             costs = [cost for cost in costs if natures[cost] == "other"]
         if seconds_of(costs) >= LEAST_S:
-            hint = hint_for(line, costs)
+            hint = hint_for(case.sources.names_on(line), costs)
             yield case.claim(costs, hint.kind, line, _evidence(costs), hint.fix, hint.topic)

@@ -10,14 +10,12 @@ import torch
 from labkit.core import clock, limits
 from labkit.core.settings import using_threads
 from labkit.core.trees import dtype_name
-from labkit.diagnosis import source
 from labkit.diagnosis.findings.case import WORTH_TELLING, Case, costliest, grouped
 from labkit.diagnosis.operators import family_of, is_heavy
 from labkit.diagnosis.result import Finding
-from labkit.diagnosis.watching.stacks import ANOMALY_STACKS, COMPILING
+from labkit.diagnosis.places import ANOMALY_STACKS, COMPILING
 from labkit.units import format_ratio, plural
 
-ALWAYS_TOLD = ("debugging switch",)
 _NAN_CHECKS = ("isnan", "_is_any_true", "ne", "any")
 _SPELLINGS = {
     torch.float64: r".*\.(double\(\)|float64|double|DoubleTensor)",
@@ -27,7 +25,7 @@ _SPELLINGS = {
 
 
 def anomaly_mode(case: Case) -> Iterator[Finding]:
-    if case.anomaly_mode:
+    if case.recording.anomaly_mode:
         costs = case.where(lambda c: c.called == ANOMALY_STACKS or (c.node and c.operator in _NAN_CHECKS))
         yield case.claim(
             costs,
@@ -41,7 +39,7 @@ def anomaly_mode(case: Case) -> Iterator[Finding]:
 
 def recompiles(case: Case) -> Iterator[Finding]:
     for line, costs in grouped(case.where(lambda c: c.called == COMPILING), lambda c: c.line).items():
-        reasons = case.recompile_reasons
+        reasons = case.recording.recompile_reasons
         why = (
             f" It recompiled {plural(len(reasons), 'time')}, last because of `{reasons[-1][:120]}`."
             if reasons
@@ -57,29 +55,22 @@ def recompiles(case: Case) -> Iterator[Finding]:
         )
 
 
-def _seconds_of_product(dtype: torch.dtype, side: int = 256) -> float:
-    """The median of a few runs, which are few if they are slow."""
-    square = torch.ones(side, side, dtype=dtype, device="cpu")
-    job = functools.partial(torch.mm, square, square)
-    with torch.autocast("cpu", enabled=False):
-        times = sorted(clock.time_calls([job]) for _ in clock.rounds(0.02, fewest=3, most=30))
-    return times[len(times) // 2]
+def _times_as_slow(case: Case, dtype: torch.dtype) -> float:
+    """A product in this dtype against one in float32."""
+    rates = roofs.flops_per_s if (roofs := case.recording.machine.roofs) else {}
+    return rates[torch.float32] / rates[dtype] if dtype in rates else 1
 
 
 def too_many_threads(case: Case) -> Iterator[Finding]:
-    if case.on_gpu or case.threads <= (cores := limits.usable_cores()):
-        return
-    with using_threads(case.threads):
-        crowded = _seconds_of_product(torch.float32)
-    with using_threads(cores):
-        ratio = crowded / _seconds_of_product(torch.float32)
+    machine = case.recording.machine
+    cores, ratio = machine.cores, machine.crowding
     costs = case.where(lambda c: c.operator and family_of(c.operator) != "view" and c.phase != "data")
     if ratio > 1.3 and costs:
         yield case.claim(
             costs,
             "too many threads",
             case.cause(r"(.*\.)?set_num_threads\(.*", costs),
-            f"Operators use {case.threads} threads, and this process has {plural(cores, 'core')}. "
+            f"Operators use {machine.threads} threads, and this process has {plural(cores, 'core')}. "
             f"A trial product took {format_ratio(ratio)} as long as with {plural(cores, 'thread')}.",
             f"Call `torch.set_num_threads({cores})`, or set OMP_NUM_THREADS={cores}.",
         )
@@ -106,7 +97,7 @@ def slow_dtype(case: Case) -> Iterator[Finding]:
                 "Use float32, unless you need the digits. NumPy makes float64, so add `.float()` after "
                 "`from_numpy`."
             )
-        elif (ratio := _seconds_of_product(dtype) / _seconds_of_product(torch.float32)) > 1.5:
+        elif (ratio := _times_as_slow(case, dtype)) > 1.5:
             evidence = (
                 f"This CPU is slow at {name}: a trial product took {format_ratio(ratio)} as long as in "
                 "float32."
@@ -120,7 +111,7 @@ def slow_dtype(case: Case) -> Iterator[Finding]:
             for c in direct
             if c.operator != "to" and any(t.shape and t.dtype is torch.float32 for t in c.use.inputs)
         ]
-        named = source.lines_matching(case.files, spelling)
-        from_numpy = source.lines_matching(case.files, r"(.*\.)?from_numpy\(.*") if wide else []
+        named = case.lines_matching(spelling)
+        from_numpy = case.lines_matching(r"(.*\.)?from_numpy\(.*") if wide else []
         line = next(iter([*named, *from_numpy, *sorted(mixed)]), None) or costliest(costs, lambda c: c.line)
         yield case.claim(costs, "slow dtype", line, evidence, fix, "float64" if wide else "half precision")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from labkit.diagnosis import source
 from labkit.diagnosis.findings.case import WORTH_TELLING, Case, costliest, grouped, seconds_of
 from labkit.diagnosis.operators import is_heavy
 from labkit.diagnosis.result import Finding
 from labkit.graphs.attribution import folded_names
+from labkit.recording.data import Marker
 from labkit.units import format_bytes, listed, plural
 
 _INDEXING = re.compile(
@@ -32,7 +32,7 @@ _CURES = {
 
 
 def dense_embedding(case: Case) -> Iterator[Finding]:
-    for name, (rows, weight) in case.dense_tables.items():
+    for name, (rows, weight) in case.recording.dense_tables.items():
         own = case.where(lambda c: c.place.module == name)
         indices = [
             min(t.read_elements for t in c.use.inputs[:2]) * c.calls
@@ -45,8 +45,8 @@ def dense_embedding(case: Case) -> Iterator[Finding]:
         costs += case.where(lambda c: c.phase == "optimizer") if weight > 0.8 else []
         if case.share(costs) < 2 * WORTH_TELLING:
             continue
-        made = source.lines_matching(case.files, r"(.*\.)?Embedding(Bag)?\(.*")
-        made = [line for line in made if name.rpartition(".")[2] in source.names_on(line)]
+        made = case.lines_matching(r"(.*\.)?Embedding(Bag)?\(.*")
+        made = [line for line in made if name.rpartition(".")[2] in case.sources.names_on(line)]
         yield case.claim(
             costs,
             "dense embedding gradient",
@@ -96,7 +96,7 @@ def seen_in_the_dataflow(case: Case) -> Iterator[Finding]:
 
 
 def unused_gradients(case: Case) -> Iterator[Finding]:
-    unused = case.unused_gradients
+    unused = case.recording.unused_gradients if Marker.OPTIMIZER in case.recording.beats else {}
     if costs := case.where(lambda c: c.phase == "backward" and c.place.module in unused):
         names = list(
             dict.fromkeys(
@@ -117,9 +117,10 @@ def frequent_evaluation(case: Case) -> Iterator[Finding]:
     """Calls of a model that is being trained, from a line that no backward pass follows."""
     trained = {(c.place.site, c.place.module) for c in case.all_costs if c.node}
     sites, modules = {site for site, _ in trained}, {module for _, module in trained} - {""}
+    without_gradients = {call.line for call in case.recording.calls if not call.builds_a_graph}
     idle = case.where(lambda c: c.phase == "forward" and c.place.module and c.place.site not in sites)
     for site, costs in grouped(idle, lambda c: c.place.site).items():
-        is_known = site in case.calls_without_gradients or any(cost.inspected for cost in costs)
+        is_known = site in without_gradients or any(cost.inspected for cost in costs)
         is_trained = any(cost.place.module in modules for cost in costs)
         if site and is_known and is_trained and case.share(costs) >= 0.4:
             yield case.claim(

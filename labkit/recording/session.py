@@ -7,28 +7,34 @@ import sys
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import nn
 
 from labkit.core import clock
-from labkit.core.frames import Line
+from labkit.core.frames import Line, read_source
 from labkit.core.interrupts import guarded
-from labkit.diagnosis import source
-from labkit.diagnosis.watching.following import Follower
-from labkit.diagnosis.watching.inspector import Inspector
-from labkit.diagnosis.watching.sampling import Sample, Sampler, Samples
-from labkit.diagnosis.watching.stacks import STARTING_WORKERS, Role, Stacks, own_work
-from labkit.diagnosis.watching.steps import WARM_UP, Limit, Marker, Steps, StepsDone
-from labkit.diagnosis.watching.workers import Workers
 from labkit.internals import autograd, dynamo, profiler, training
 from labkit.machine.load import threads_to_feed, watching_load
+from labkit.recording.calls import Calls
+from labkit.recording.data import WARM_UP, Ending, Marker, Operator, Peak, Recording
+from labkit.recording.following import Follower
+from labkit.recording.frames import Ownership, Role
+from labkit.recording.inspector import Inspector
+from labkit.recording.limit import Limit
+from labkit.recording.roofs import measure_machine
+from labkit.recording.sampling import Sampler
+from labkit.recording.sources import Sources
+from labkit.recording.stacks import Stacks, own_work
+from labkit.recording.steps import Steps
+from labkit.recording.workers import Workers
 
 # A program with no model is followed line by line until one loop has run for SETTLED_S, or for LOOP_SEARCH_S
 # in all. Following it for longer would count every step, and would also make its Python look slower.
 SETTLED_S, LOOP_SEARCH_S = 0.1, 2.0
+LARGE_FLOPS = 100_000  # only the dtype of a larger operator needs a roof of its own
 _MOST_CALL_SITES = 100_000
 _MOST_SEARCHES = 3  # for the variable that holds a model
 
@@ -36,30 +42,24 @@ _active: Session | None = None
 
 
 class Session:
-    """`own` is as for `Stacks`. `roots` are objects that the program uses and no variable of it may hold."""
+    """`roots` are objects that the program uses and no variable of it may hold."""
 
     def __init__(
-        self, outside: FrameType | None, own: str, roots: dict[str, Any], limit: Limit | None
+        self, outside: FrameType | None, ownership: Ownership, roots: dict[str, Any], limit: Limit | None
     ) -> None:
-        self.stacks = Stacks(outside, own)
-        self.steps, self.samples, self.workers = Steps(), Samples(), Workers()
+        self.stacks, self._sources = Stacks(outside, ownership), Sources(read_source)
+        self.steps, self._calls, self._workers = Steps(), Calls(), Workers(self.stacks)
         self._follower = Follower(self.stacks, self._turned)
-        self.inspector = Inspector(self.stacks, self._follower, roots, self._let_go)
-        self._sampler = Sampler(self.stacks, self._sampled)
-        self.limit, self.stopped = limit.steps if limit else None, False
-        self._at_the_limit = limit.reached if limit else None
+        self.inspector = Inspector(self._sources, self._follower, roots, self._release_tracing)
+        self._sampler, self._limit = Sampler(self.stacks, self._sampled), limit
         self.started = clock.now()
         self.first_work: float | None = None
         self.counted_every_turn = True
         self.threads, self.anomaly_mode = torch.get_num_threads(), False
         self.recompiles_before = 0
-        self.calls_without_gradients: set[Line] = set()
         self._thread: int | None = threading.get_ident()
         self._nested: dict[tuple[int, int], bool] = {}
         self._searches = self._backward_depth = 0
-        # Once the limit is reached, where each running frame stood. A jump back from there ends the step.
-        self._ending_in: dict[tuple[int, CodeType], int] | None = None
-        self._forking_worker = False
         self._hooks, self._listening = ExitStack(), ExitStack()
         self._is_waiting = self._has_tensors = False  # see `_wait_for_work`
 
@@ -75,6 +75,7 @@ class Session:
             _active = self
             self.load = hooks.enter_context(watching_load(self.threads))
             hooks.callback(self._count_threads)
+            hooks.enter_context(self._workers.watching())
             hooks.callback(self._release)
             hooks.enter_context(training.before_module_calls(self._module_called))
             hooks.enter_context(autograd.around_backward(self._backward))
@@ -97,10 +98,51 @@ class Session:
         self.counted_every_turn = self._follower.attached
         self._hooks.close()
 
+    def recording(self, error: str = "", earlier_imports: float = 0) -> Recording:
+        """Once the session has stopped. This measures the machine's roofs, which takes a moment."""
+        inspector, sampler, limit = self.inspector, self._sampler, self._limit
+        operators = [one for done in inspector.inspections for one in done.log if isinstance(one, Operator)]
+        dtypes = {one.work.dtype for one in operators if one.work.flops > LARGE_FLOPS} if operators else None
+        others = {name: tuple(samples.kept) for name, samples in sampler.threads.items()}
+        workers = {name: tuple(samples.kept) for name, samples in sorted(self._workers.samples.items())}
+        stacks = {sample.stack for lane in (sampler.samples.kept, *others.values(), *workers.values()) for sample in lane}
+        stacks |= {stretch.stack for done in inspector.inspections for stretch in done.seconds}
+        functions = {frame.function for stack in stacks for frame in stack.frames}
+        files = sorted({function.filename for function in functions if self.stacks.ownership.owns(function)})
+        waited = bool(limit and limit.waiting_since) and self.steps.leading is Marker.MODEL
+        return Recording(
+            ownership=self.stacks.ownership,
+            sources={filename: read_source(filename) or "" for filename in files},
+            machine=measure_machine(self.device, self.threads, dtypes),
+            ending=Ending(error, limit.steps, limit.was_reached, waited) if limit else Ending(error),
+            disturbed=self.load.cause,
+            started=self.started,
+            earlier_imports=earlier_imports,
+            first_work=self.first_work,
+            samples=tuple(sampler.samples.kept),
+            threads=others,
+            workers=workers,
+            worker_starts=tuple(self._workers.starts),
+            beats={marker: tuple(series.beats) for marker, series in self.steps.series.items()},
+            counted_every_turn=self.counted_every_turn,
+            calls=tuple(self._calls.kept),
+            inspections=tuple(inspector.inspections),
+            slowed=tuple(sorted(inspector.periods)),
+            met_another_profiler=inspector.met_another_profiler,
+            profiled_everything=inspector.saw_everything,
+            holdings=tuple(inspector.holdings),
+            module_classes=dict(self.stacks.names.classes),
+            unused_gradients=inspector.unused_gradients,
+            dense_tables=inspector.dense_tables,
+            anomaly_mode=self.anomaly_mode,
+            recompile_reasons=tuple(dynamo.recompile_reasons()[self.recompiles_before :]),
+        )
+
     @property
     def device(self) -> str:
         """The first of those that the inspected steps used."""
-        return self.inspector.evidence.peak.device.partition(",")[0]
+        peaks = (inspected.peak for inspected in self.inspector.inspections)
+        return max(peaks, key=lambda peak: peak.nbytes, default=Peak()).device.partition(",")[0]
 
     def _count_threads(self) -> None:
         self.load.threads = threads_to_feed(self.device) or self.threads
@@ -113,7 +155,6 @@ class Session:
         finally:
             self._follower.detach()
             self._sampler.stop()
-            self.workers.close()
 
     def _wait_for_work(self, frame: FrameType) -> None:
         """The program may still set CUDA_VISIBLE_DEVICES, which has no effect once the profiler has run."""
@@ -134,11 +175,9 @@ class Session:
         self._listening.close()
         self.inspector.begin(frame)
 
-    def _sampled(self, sample: Sample | None) -> float:
-        if sample is not None:
-            self.samples.add(sample)
-        self.workers.collect()
-        return self.samples.interval
+    def _sampled(self) -> bool:
+        self._workers.collect()
+        return True
 
     def _is_watched(self) -> bool:
         return threading.get_ident() == self._thread and not dynamo.is_being_traced()
@@ -159,9 +198,11 @@ class Session:
             self._name(module, caller, around, search=not nested)
         if not nested:
             line = self.stacks.users_line(caller)
-            if not torch.is_grad_enabled():
-                self.calls_without_gradients.add(line)
             self._hear(Marker.MODEL, (line, id(module)), caller, line)
+            may_look = not (self.inspector.is_inspecting or profiler.is_capturing_a_graph())
+            self._calls.hear(module, line, training.arguments_of_the_call, may_look)
+            if torch.is_grad_enabled() and not (module.training and Marker.BACKWARD in self.steps.series):
+                self.inspector.await_the_result(line)
 
     def _name(self, module: nn.Module, caller: FrameType, around: list[FrameType], search: bool) -> None:
         names = self.stacks.names
@@ -200,21 +241,20 @@ class Session:
 
     def _turned(self, frame: FrameType) -> None:
         """A loop has jumped back to its head."""
-        if self._ending_in is not None:
-            if frame.f_lasti <= self._ending_in.get((id(frame), frame.f_code), -1):
-                self._end_program()
+        if self._limit and self._limit.is_ending:
+            self._limit.on_turn(frame)
         elif self.steps.leading is Marker.LOOP:
             line = Line(frame.f_code.co_filename, frame.f_lineno)
-            if source.heads_an_outer_loop(line) and self._is_outermost(frame):
+            if self._sources.heads_an_outer_loop(line) and self._is_outermost(frame):
                 self._hear(Marker.LOOP, line, frame, line)
         self.inspector.stop_paused()
-        self._let_go()
+        self._release_tracing()
 
     def _lines(self, frame: FrameType | None) -> list[Line]:
         return [Line(f.f_code.co_filename, f.f_lineno) for f in self.stacks.frames(frame, Role.USERS)]
 
     def _is_outermost(self, frame: FrameType) -> bool:
-        return not any(map(source.loop_around, self._lines(frame.f_back)))
+        return not any(map(self._sources.loop_around, self._lines(frame.f_back)))
 
     def _hear(self, marker: Marker, origin: Hashable, frame: FrameType, line: Line) -> None:
         if profiler.is_capturing_a_graph():  # which records a step, and does not run it
@@ -226,48 +266,29 @@ class Session:
         if marker is not Marker.LOOP and self.first_work is None:
             self.first_work = now
             if (
-                self.limit not in (1, 2)
+                not (self._limit and self._limit.steps <= WARM_UP)
                 and torch.is_grad_enabled()
-                and source.in_training_loop(self._lines(frame))
+                and self._sources.in_training_loop(self._lines(frame))
             ):
                 self.inspector.skip_the_first_step()
-        if is_beat and self.limit is not None and self._may_end_at(marker, line):
-            self._count_down(frame, self.limit)
+        if marker > led:
+            self._sampler.look_closely()
+        if is_beat and self._limit:
+            self._limit.on_beat(frame, self.steps, self._follower, self._sources)
         if is_beat and not self._is_waiting:
             self.threads = torch.get_num_threads()
             self.inspector.on_beat(frame, marker, self.steps.count, is_new=marker > led)
         elif marker is Marker.MODEL:
             self.inspector.on_model_call(frame, line)
 
-    @staticmethod
-    def _may_end_at(marker: Marker, line: Line) -> bool:
-        """A loop that builds a data set must not count, so a plain loop does only if nothing follows."""
-        return marker is not Marker.LOOP or source.is_the_only_work(line)
-
-    def _count_down(self, frame: FrameType, limit: int) -> None:
-        """The last step runs to the end of its loop's body, so that its logging is not lost."""
-        if self._ending_in is not None or (self.steps.leading is Marker.LOOP and self.steps.count >= limit):
-            self._end_program()
-        if self.steps.have_reached(limit):
-            roles = (Role.USERS, Role.LIBRARY)
-            running = [f for f in self.stacks.frames(frame, *roles) if not _is_torchs(f)]
-            self._ending_in = {(id(f), f.f_code): f.f_lasti for f in running}
-            self._follower.attach(frame, roles)
-
-    def _end_program(self) -> None:
-        self.stopped, self.limit, self._ending_in = True, None, None
-        assert self._at_the_limit
-        self._at_the_limit()
-        raise StepsDone
-
-    def _let_go(self) -> None:
+    def _release_tracing(self) -> None:
         """Take the trace function off, unless an inspection, the limit or a search for a loop needs it."""
-        if self._follower.journal is not None or self._ending_in is not None or self.inspector.is_paused:
+        if self._follower.journal is not None or self.inspector.is_paused or self._limit and self._limit.is_ending:
             return
         if self.steps.leading is Marker.LOOP:
             turns = self.steps.series.get(Marker.LOOP)
             settled = turns is not None and turns.count > 2 * WARM_UP and turns.seconds > SETTLED_S
-            if self.limit is not None or not (settled or clock.now() > self.started + LOOP_SEARCH_S):
+            if self._limit or not (settled or clock.now() > self.started + LOOP_SEARCH_S):
                 return
         self._follower.detach()
 
@@ -280,10 +301,6 @@ class Session:
     def before_fork(self) -> None:
         if threading.get_ident() == self._thread:
             self.inspector.interrupt()  # the child would inherit a profiler that nobody stops
-            libraries = self.stacks.frames(sys._getframe(), Role.DATA)
-            self._forking_worker = any(self.stacks.about(f).activity == STARTING_WORKERS for f in libraries)
-            if self._forking_worker:
-                self.workers.before_fork()
 
     def in_child(self) -> None:
         global _active
@@ -291,12 +308,7 @@ class Session:
         self._follower.detach()
         self._listening.close()
         self._sampler.restore_switch_interval()
-        if self._forking_worker:
-            self.workers.sample_this_worker(self.stacks)
-
-
-def _is_torchs(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith(("torch.", "contextlib"))
+        self._workers.after_fork()
 
 
 def _before_fork() -> None:

@@ -13,6 +13,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from types import FrameType
 from typing import Any, NamedTuple
 
 import psutil
@@ -21,10 +22,13 @@ from labkit.core import clock
 from labkit.core.devices import CPU, about, accelerators_in_use
 from labkit.core.frames import Line
 from labkit.core.trees import tensors_in
-from labkit.diagnosis.seconds import Seconds
-from labkit.diagnosis.watching.stacks import Place, own_work
+from labkit.recording.seconds import Seconds
+from labkit.recording.data import EARLIER_NODES, Stretch
+from labkit.recording.frames import Role, Stack, role_of
+from labkit.recording.stacks import Stacks, own_work
 from labkit.internals import nodes, profiler
 from labkit.internals.kernels import recording_switch
+from labkit.internals.tensors import has_plain_memory
 from labkit.memory.inventory import Inventory, addresses_of
 from labkit.memory.recording import Are, Fact, Freed
 
@@ -36,15 +40,6 @@ MOST_PAUSES = 150_000  # past this the inspection ends. Each takes about 2 µs
 MOST_NODES = 100_000
 _NO_OPERATOR_S = 2.5e-6  # a quicker piece of Python ran no operator
 _HEAP_CHECK_S, _HEAP_GROWTH = 0.02, 2**29
-EARLIER_NODES = "nodes from earlier steps"
-
-
-class Stretch(NamedTuple):
-    """A place in the forward direction, or one of the backward nodes that it made."""
-
-    place: Place
-    backward_at: Line | None = None  # the line that started the backward pass
-    node: str = ""
 
 
 class StepEnded(NamedTuple):
@@ -75,8 +70,11 @@ class Inspection:
     Nodes with a position below `old_nodes` are more than a step old.
     """
 
-    def __init__(self, before: Inventory, place: Place, old_nodes: int, gave_up: Callable[[], None]) -> None:
-        self.before = before
+    def __init__(self, before: Inventory, stacks: Stacks, stack: Stack, old_nodes: int, gave_up: Callable[[], None]) -> None:
+        self.before, self._stacks = before, stacks
+        self.graph_bytes: dict[Line, int] = {}
+        self._model_line: Line | None = None
+        self._optimizing: dict[Stack, bool] = {}
         self.seconds: Seconds[Stretch] = Seconds()
         self.profiled_seconds: Seconds[Stretch] = Seconds()  # the part that the profiler saw too
         self.nodes: Counter[Stretch] = Counter()
@@ -88,11 +86,11 @@ class Inspection:
         self.missed_a_forward = False  # a GAN's step begins between a forward pass and its backward
         self._old_nodes = old_nodes
         self.activity = next((about(d).profiler_activity for d in accelerators_in_use()), None)
-        self._gave_up, self._current = gave_up, Stretch(place)
+        self._gave_up, self._current = gave_up, Stretch(stack)
         self._pauses, self._since = 0, 0.0
         self._first_node = self._next_node = nodes.next_position()
-        self._node_ends: list[int] = []  # nodes below each of these were made by the place beside it
-        self._node_places: list[Place] = []
+        self._node_ends: list[int] = []  # nodes below each of these were made at the stack beside it
+        self._node_stacks: list[Stack] = []
         self._backward_at: Line | None = None
         self._ranges: list[Any] = []
         self._range, self._record = profiler.named_range(), recording_switch()
@@ -155,17 +153,37 @@ class Inspection:
             self._heap.keep_small(self._since + seconds)
         return current
 
-    def resume(self, place: Place | None) -> None:
-        if place is None:
-            stretch = self._current
+    def resume(self, stack: Stack | None) -> None:
+        if stack is None:
+            self.go_back(self._current)
         elif self._backward_at is None:
-            stretch = Stretch(place)
-        else:
-            # Python that runs inside backward: a hook, a custom Function, or a checkpoint's second forward.
-            line_is_outside = place.line == self._backward_at
-            lines = self._current.place.lines if line_is_outside else place.lines
-            stretch = Stretch(place._replace(lines=lines, phase="forward"), self._backward_at)
-        self.go_back(stretch)
+            self.go_back(Stretch(stack))
+        else:  # Python that runs inside backward: a hook, a custom Function, or a checkpoint's second forward
+            self.go_back(Stretch(stack, self._backward_at, inside=self._current.inside or self._current.stack))
+
+    def is_optimizing(self, stretch: Stretch) -> bool:
+        """Whether this is the optimizer's own code, and not a closure that it has called."""
+        if stretch.stack not in self._optimizing:
+            roles = (role_of(frame.function, self._stacks.ownership) for frame in stretch.stack.frames)
+            self._optimizing[stretch.stack] = next(roles, None) is Role.OPTIMIZER
+        return self._optimizing[stretch.stack]
+
+    def await_the_result(self, line: Line) -> None:
+        """Note what the graph of the model's result holds, for a call that no backward pass may follow."""
+        self._model_line = line
+
+    def model_returned(self, frame: FrameType, result: Any) -> None:
+        if self._model_line and self._stacks.frames(frame, Role.MODULE) == [frame]:
+            line, self._model_line = self._model_line, None
+            graph = nodes.nodes_behind(nodes.roots_of(tensors_in(result)), self._is_older)
+            saved = [t for node in graph for t in nodes.saved_by(node) if has_plain_memory(t)]
+            self.mark(Are("saved activations", addresses_of(saved)))
+            sizes = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in saved}
+            older = {pointer for _, pointer in self.before.blocks}
+            self.graph_bytes[line] = sum(size for pointer, size in sizes.items() if pointer not in older)
+
+    def _is_older(self, node: Any) -> bool:
+        return nodes.position_of(node) < self._first_node
 
     def go_back(self, to: Stretch) -> None:
         if to is not self._current and (position := nodes.next_position()) > self._next_node:
@@ -182,12 +200,12 @@ class Inspection:
     def _note_nodes(self, position: int) -> None:
         self._next_node = position
         self._node_ends.append(position)
-        self._node_places.append(self._current.place)
+        self._node_stacks.append(self._current.stack)
 
-    def _maker_of(self, node: Any) -> Place | None:
-        """None for a node from before the inspection, or from another thread."""
+    def _maker_of(self, node: Any) -> Stack | None:
+        """The stack at which the node was made. None if that was before the inspection, or on another thread."""
         index = bisect_right(self._node_ends, position := nodes.position_of(node))
-        return self._node_places[index] if self._first_node <= position < self._next_node else None
+        return self._node_stacks[index] if self._first_node <= position < self._next_node else None
 
     def follow_backward(self, outputs: Any, line: Line, leaving: ExitStack) -> None:
         """Hook the nodes of a backward pass that is about to start. Closing `leaving` unhooks them."""
@@ -205,17 +223,23 @@ class Inspection:
         graph = [node for node in graph if not nodes.is_accumulator(node)]
         if self._recording:
             self.mark(Are("saved activations", addresses_of(t for n in graph for t in nodes.saved_by(n))))
+        newer: set[Any] = set()
         for node in graph:
             if maker := self._maker_of(node):
                 stretch = Stretch(maker, line, node.name())
+                newer.add(node)
+            elif any(parent in newer for parent, _ in node.next_functions):
+                # Each thread numbers its own nodes. One that leads to a node of this step is not older.
+                stretch = Stretch(caller.stack, line, node.name())
+                newer.add(node)
             else:
                 is_old = nodes.position_of(node) < self._old_nodes
-                stretch = Stretch(caller.place, line, EARLIER_NODES * is_old)
+                stretch = Stretch(caller.stack, line, EARLIER_NODES if is_old else "")
                 self.missed_a_forward |= not is_old
             leaving.callback(node.register_prehook(functools.partial(self._node_starts, stretch)).remove)
         leaving.callback(self._backward_ended, caller, outer, leaves)
         self._backward_at = line
-        self.go_back(Stretch(caller.place, line))
+        self.go_back(Stretch(caller.stack, line))
 
     @own_work
     def _node_starts(self, stretch: Stretch, _: Any) -> None:

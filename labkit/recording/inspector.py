@@ -19,13 +19,14 @@ from labkit.core.frames import Line
 from labkit.core.interrupts import guarded
 from labkit.core.reach import Found
 from labkit.core.settings import no_collections
-from labkit.diagnosis import source
-from labkit.diagnosis.evidence import Evidence
-from labkit.diagnosis.watching import holdings
-from labkit.diagnosis.watching.following import Follower
-from labkit.diagnosis.watching.inspection import EVENT_S, Inspection
-from labkit.diagnosis.watching.stacks import Place, Role, Stacks, own_work
-from labkit.diagnosis.watching.steps import Marker
+from labkit.recording import holdings
+from labkit.recording.following import Follower
+from labkit.recording.inspection import EVENT_S, Inspection
+from labkit.recording.data import Holdings, Inspected, Marker
+from labkit.recording.frames import Role, Stack
+from labkit.recording.reading import read_inspection
+from labkit.recording.sources import Sources
+from labkit.recording.stacks import Stacks, own_work
 from labkit.internals import nodes, profiler
 from labkit.memory.inventory import inventory_of
 from labkit.memory.recording import Are
@@ -34,6 +35,7 @@ BUDGET = 0.03  # of the time so far, for all but the first two inspections
 SECOND_STEP_S = 0.04  # an inspection takes in a second step if that costs less, to see what is repeated
 PENDING_EVENTS = 15_000  # how long to wait for the backward pass of a model that runs with gradients
 MOST_RETRIES = 6
+MOST_LOGGED = 25_000  # operators and releases. Past this no further step is inspected
 FEWEST_LOOKS = 3  # at the variables, after steps 2, 4 and 8. Later ones must be quick, or fit into the budget
 QUICK_LOOK_S = 0.2
 _FIRST_STEP_HOLDS = {Marker.MODEL: 64, Marker.BACKWARD: 1}  # beats, before an optimizer's is given up on
@@ -41,16 +43,17 @@ _FIRST_STEP_HOLDS = {Marker.MODEL: 64, Marker.BACKWARD: 1}  # beats, before an o
 
 class Inspector:
     def __init__(
-        self, stacks: Stacks, follower: Follower, roots: dict[str, Any], ended: Callable[[], None]
+        self, sources: Sources, follower: Follower, roots: dict[str, Any], ended: Callable[[], None]
     ) -> None:
-        self.evidence = Evidence()
-        self.holdings: list[holdings.Holdings] = []
+        self.inspections: list[Inspected] = []
+        self.holdings: list[Holdings] = []
         self.unused_gradients: dict[str, int] = {}
         self.dense_tables: dict[str, tuple[int, float]] = {}
         self.periods: list[tuple[float, float]] = []  # in which the program was slowed down
         self.met_another_profiler = False
         self.saw_everything = True  # whether the profiler ran from the start to the end
-        self._stacks, self._follower, self._roots, self._ended = stacks, follower, roots, ended
+        self._stacks, self._follower, self._roots, self._ended = follower.stacks, follower, roots, ended
+        self._sources = sources
         self._open: Inspection | None = None
         self._paused: Inspection | None = None  # ended where its profiler could not be stopped
         self._first: Inspection | None = None  # read only if no later one replaces it
@@ -74,7 +77,8 @@ class Inspector:
             self._spent += clock.now() - start
 
     def _can_afford(self, seconds: float) -> bool:
-        return self._spent + seconds < BUDGET * (clock.now() - self._born)
+        has_room = sum(len(done.log) for done in self.inspections) < MOST_LOGGED
+        return has_room and self._spent + seconds < BUDGET * (clock.now() - self._born)
 
     @contextmanager
     def _unwatched(self) -> Iterator[None]:
@@ -104,8 +108,8 @@ class Inspector:
         self._opened, spent = clock.now(), self._spent
         with self._at_work():
             before = inventory_of(self.look_around(frame) if found is None else found)
-            seen = self._follower.place(_outside_labkit(frame, self._stacks))
-            self._open = Inspection(before, seen or Place(()), self._nodes_at_beats[0], self.interrupt)
+            seen = self._stacks.here(_outside_labkit(frame, self._stacks))
+            self._open = Inspection(before, self._stacks, seen or Stack(), self._nodes_at_beats[0], self.interrupt)
             self._on_beat = on_beat
             self._starting = True
             try:
@@ -163,6 +167,14 @@ class Inspector:
             self._follower.attach(frame)  # for the next turn of a loop, where the profiler can be stopped
 
     @property
+    def is_inspecting(self) -> bool:
+        return self._open is not None or self.is_paused
+
+    def await_the_result(self, line: Line) -> None:
+        if self._open is not None:
+            self._open.await_the_result(line)
+
+    @property
     def is_paused(self) -> bool:
         return self._paused is not None
 
@@ -173,7 +185,7 @@ class Inspector:
             return inspection.steps == 1 and inspection.whole and (is_cheap or inspection.missed_a_forward)
         if marker is Marker.MODEL and torch.is_grad_enabled():  # a cell may run many times before a backward
             files = {running.f_code.co_filename for running in self._stacks.frames(frame, Role.USERS)}
-            if any(source.mentions(filename, "backward") for filename in files):
+            if any(self._sources.mentions(filename, "backward") for filename in files):
                 return inspection.events < PENDING_EVENTS
         return marker is not Marker.OPTIMIZER and step == 1  # a higher marker may still come
 
@@ -224,8 +236,8 @@ class Inspector:
             self._first = self._first if inspection.compiled and self._first else inspection
         else:
             if self._wanted:
-                self.evidence, self._first = Evidence(), None
-            self.evidence.add(inspection)
+                self.inspections, self._first = [], None
+            self.inspections.append(read_inspection(inspection))
             self._wanted, self._next_step = False, 3 * self._step
         return True
 
@@ -245,7 +257,7 @@ class Inspector:
     def finish(self) -> None:
         if self._open is not None:
             is_a_leftover = self._on_beat and not self._open.steps  # what came after the last step
-            if is_a_leftover and (self._first or self.evidence.seconds):
+            if is_a_leftover and (self._first or self.inspections):
                 self._follower.journal = None
                 self._open.stop_profiler(anywhere=True)
                 self.periods.append((self._opened, clock.now()))
@@ -253,8 +265,8 @@ class Inspector:
             else:
                 self._end(None, anywhere=True)
         self.stop_paused(anywhere=True)
-        if self._first is not None and not self.evidence.seconds:
-            self.evidence.add(self._first)
+        if self._first is not None and not self.inspections:
+            self.inspections.append(read_inspection(self._first))
         self._first, self._roots = None, {}
 
 

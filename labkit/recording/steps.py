@@ -1,43 +1,12 @@
-"""Finds the steps of a program from what it does again and again."""
+"""Counts each of the things that may mark a program's steps."""
 
 from __future__ import annotations
 
-import enum
-import gc
-from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from collections.abc import Hashable
 
-import torch
+from labkit.recording.data import WARM_UP, Beat, Marker
 
 MOST_BEATS = 4096  # of each marker. Past this, every second one is kept, then every fourth, and so on
-WARM_UP = 2  # steps
-PATIENCE = 256  # model calls or backward passes, for an optimizer that exists and has not stepped yet
-
-
-class Marker(enum.IntEnum):
-    """What marks a step. The highest that a program has is used, so accumulated passes are one step."""
-
-    LOOP = 0
-    MODEL = 1
-    BACKWARD = 2
-    OPTIMIZER = 3
-
-    def __str__(self) -> str:
-        return ("turn of the loop", "call of the model", "backward pass", "optimizer step")[self]
-
-
-class Beat(NamedTuple):
-    step: int
-    time: float
-
-
-class StepsDone(SystemExit):
-    """Ends the program after `--steps` steps, through its `finally` and `with` blocks, with status 0."""
-
-
-class Limit(NamedTuple):
-    steps: int
-    reached: Callable[[], None]  # called just before `StepsDone` is raised
 
 
 class Series:
@@ -95,7 +64,6 @@ class Steps:
     def __init__(self) -> None:
         self.series: dict[Marker, Series] = {}
         self.leading = Marker.LOOP  # the highest marker so far
-        self._awaits_optimizer: bool | None = None
 
     def hear(self, marker: Marker, source: Hashable, time: float) -> bool:
         """Whether this was a beat of the leading marker."""
@@ -107,20 +75,3 @@ class Steps:
     @property
     def count(self) -> int:
         return self.series[self.leading].count if self.series else 0
-
-    def have_reached(self, limit: int) -> bool:
-        if self.count < limit or self.leading is Marker.OPTIMIZER:
-            return self.count >= limit
-        if self._awaits_optimizer is None:
-            kinds = set(map(type, gc.get_objects()))
-            self._awaits_optimizer = any(issubclass(kind, torch.optim.Optimizer) for kind in kinds)
-        return not self._awaits_optimizer or self.count >= limit + PATIENCE
-
-    def chosen(self) -> Series | None:
-        """The highest marker, unless it ended early, as with a short fit before a long evaluation."""
-        real = [series for series in self.series.values() if series.marker is not Marker.LOOP]
-        real = real or list(self.series.values())
-        start = min((series.beats[0].time for series in real), default=0)
-        end = max((series.last.time for series in real), default=0)
-        lasting = [s for s in real if s.count <= WARM_UP or s.last.time - start >= (end - start) / 4]
-        return max(lasting, key=lambda series: series.marker, default=None)

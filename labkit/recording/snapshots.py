@@ -26,17 +26,18 @@ from typing import Any
 from labkit.core import clock
 from labkit.internals.autograd import module_call_code
 
-Entry = tuple[CodeType, int | None, dict[str, Any]]  # the code, the line's number and the globals
-Stack = tuple[list[Entry], list[Any]]  # innermost first, and the modules that are running
+Entry = tuple[CodeType, int | None, int, dict[str, Any]]  # the code, its line, its instruction and its globals
+Snapshot = tuple[list[Entry], list[Any]]  # innermost first, and the modules that are running
 
-_code, _lineno, _globals, _variables = map(attrgetter, ("f_code", "f_lineno", "f_globals", "f_locals"))
+_code, _lineno, _offset = map(attrgetter, ("f_code", "f_lineno", "f_lasti"))
+_globals, _variables = map(attrgetter, ("f_globals", "f_locals"))
 _unaudited_code = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyFrame_GetCode", ctypes.pythonapi))
 _PAUSE = (gc.isenabled, gc.disable) if sys.version_info < (3, 12) else ()
 
 
 def _copy(
     innermost: Iterable[FrameType | None], code_of: Callable[[FrameType], CodeType], first: Iterable[Any] = ()
-) -> tuple[list[Any], Stack]:
+) -> tuple[list[Any], Snapshot]:
     """Every iterator here is lazy. The last `list` runs them in order, beginning with `first`."""
     frames: list[FrameType] = []
     codes: list[CodeType] = []
@@ -47,7 +48,7 @@ def _copy(
         map(frames.extend, [takewhile(bool, accumulate(steps, getattr))]),
         map(codes.extend, [map(code_of, frames)]),
     )
-    entries = zip(codes, map(_lineno, frames), map(_globals, frames), strict=True)
+    entries = zip(codes, map(_lineno, frames), map(_offset, frames), map(_globals, frames), strict=True)
     module_calls = compress(frames, map(is_, codes, repeat(module_call_code())))
     modules = map(methodcaller("get", "self"), map(_variables, module_calls))
     finish = map(call, chain([frames.clear], compress([gc.enable], was_collecting)))
@@ -56,12 +57,12 @@ def _copy(
     return results, (copied, running)
 
 
-def stack_from(frame: FrameType | None) -> Stack:
+def stack_from(frame: FrameType | None) -> Snapshot:
     """Of the thread that calls this."""
     return _copy([frame], _code)[1]
 
 
-def stack_of_thread(thread: int, after_s: float = 0) -> tuple[float, Stack]:
+def stack_of_thread(thread: int, after_s: float = 0) -> tuple[float, Snapshot]:
     """The time and the stack, after a sleep. That is part of the same call, or the thread could move on."""
     sleep_and_time = chain(map(time.sleep, [after_s] * (after_s > 0)), map(call, [clock.now]))
     innermost = map(methodcaller("get", thread), starmap(sys._current_frames, [()]))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections import Counter
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -14,21 +16,15 @@ from torch.optim import Optimizer
 from labkit.core.frames import variables_of
 from labkit.core.reach import Found, Walk, instances
 from labkit.core.values import grad_of
-from labkit.diagnosis.watching.names import ModuleNames
+from labkit.recording.names import ModuleNames
 from labkit.internals import nodes
+from labkit.internals.training import hook_count
 from labkit.internals.tensors import has_plain_memory, plainly
+from labkit.recording.data import Holdings
 
-_DATA_OBJECTS = 10_000
+_DATA_OBJECTS, _ITEMS_LOOKED_AT = 10_000, 64
+_CONTAINERS = (list, tuple, set, dict, deque, defaultdict, OrderedDict)
 _IPYTHONS = re.compile(r"_+\d*$|_i+\d*$|_[iod]h$|In$|Out$|exit$|quit$|get_ipython$|__\w+__$")
-
-
-class Holdings(NamedTuple):
-    """By variable, as in "history" or "meter.values"."""
-
-    step: int
-    nbytes: Counter[str]  # of tensors and arrays, and of what their graphs have saved
-    nodes: Counter[str]  # of those graphs
-    unseen: set[str]  # too large to look into
 
 
 def look_around(frames: list[FrameType], extra: dict[str, Any]) -> list[Found]:
@@ -50,9 +46,23 @@ def _variable(item: Found) -> str:
     return re.sub(r"\[[^]]*\]?", "", item.path)
 
 
+def _plain_bytes(container: Any) -> int:
+    """Of a container with its numbers, texts and bytes. The size of a long one is estimated from a few."""
+    items = container.values() if type(container) in (dict, defaultdict, OrderedDict) else container
+    some = list(itertools.islice(items, _ITEMS_LOOKED_AT))
+    own = sum(sys.getsizeof(item) for item in some if type(item) in (str, bytes, bytearray, float, int))
+    return sys.getsizeof(container) + own * len(container) // max(len(some), 1)
+
+
+def _hooks(found: list[Found]) -> Counter[str]:
+    """By the path of each module or tensor that has any."""
+    owners = (item for item in found if issubclass(type(item.obj), nn.Module | Tensor))
+    return +Counter({item.path: hook_count(item.obj) for item in owners})
+
+
 def holdings_of(found: list[Found], step: int) -> Holdings:
     """Memory that several variables lead to is charged to the first, and a graph to the newest."""
-    held = Holdings(step, Counter(), Counter(), {_variable(i) for i in found if i.nature.startswith("too")})
+    held = Holdings(step, Counter(), Counter(), _hooks(found), {_variable(i) for i in found if i.nature.startswith("too")})
     counted: set[Any] = set()
 
     def charge(variable: str, value: Any) -> None:
@@ -69,6 +79,9 @@ def holdings_of(found: list[Found], step: int) -> Holdings:
         values = [(_variable(i), i.obj) for i in found if issubclass(type(i.obj), Tensor | np.ndarray)]
         for variable, value in values:
             charge(variable, value)
+        for item in found:
+            if type(item.obj) in _CONTAINERS:
+                held.nbytes[_variable(item)] += _plain_bytes(item.obj)
         graphs = [
             (variable, root)
             for variable, t in values

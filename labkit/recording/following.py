@@ -8,21 +8,22 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Protocol
 
-from labkit.diagnosis.watching.snapshots import stack_from
-from labkit.diagnosis.watching.stacks import COMPILING, Place, Role, Stacks, own_work
+from labkit.recording.frames import Role, Stack
+from labkit.recording.stacks import Stacks, own_work
 from labkit.internals.profiler import range_depth_change
 
 Tracer = Callable[[FrameType, str, Any], Any]
-_CHANGES_PLACE = (Role.USERS, Role.MODULE, Role.OPTIMIZER, Role.DATA)
+_CHANGES_PLACE = (Role.USERS, Role.MODULE, Role.OPTIMIZER, Role.DATA, Role.TASK)
 
 
 class Journal(Protocol):
     """Who wants to know the places. Each call of `pause` is followed by one of `resume` or `go_back`."""
 
     def pause(self) -> Any: ...
-    def resume(self, place: Place | None) -> None: ...
+    def resume(self, stack: Stack | None) -> None: ...
     def go_back(self, to: Any) -> None: ...
     def note_range(self, record_function: Any, opens: bool) -> None: ...
+    def model_returned(self, frame: FrameType, result: Any) -> None: ...
     def abandon(self) -> None: ...
 
 
@@ -71,14 +72,10 @@ class Follower:
             if was_on and self.attached:
                 sys.settrace(self._tracer)
 
-    def place(self, frame: FrameType | None) -> Place | None:
-        seen = self.stacks.read(stack_from(frame))
-        return seen and seen[0]
-
     @own_work
     def _called(self, frame: FrameType, event: str, _: Any) -> Tracer | None:
-        code, role, _, activity = self.stacks.about(frame)
-        if activity == COMPILING:  # which would take twice as long under a trace function
+        code, role, function = self.stacks.about(frame)
+        if function.starts_compiling:  # which would take twice as long under a trace function
             if self.journal:
                 self.journal.abandon()
             self.detach()
@@ -100,7 +97,7 @@ class Follower:
         before = journal.pause()
         frame.f_trace_lines = role is Role.USERS
         tracer = _FrameFollower(self, frame, (journal, before))
-        journal.resume(self.place(frame))
+        journal.resume(self.stacks.here(frame))
         return tracer
 
 
@@ -110,10 +107,10 @@ class _FrameFollower:
     def __init__(self, owner: Follower, frame: FrameType, called_from: tuple[Journal, Any] | None) -> None:
         self._owner, self._called_from = owner, called_from
         self._position, self._is_users = frame.f_lasti, owner.stacks.about(frame).role is Role.USERS
-        self._places: dict[int, Place | None] = {}
+        self._stacks: dict[int, Stack | None] = {}
 
     @own_work
-    def __call__(self, frame: FrameType, event: str, _: Any) -> None:
+    def __call__(self, frame: FrameType, event: str, result: Any) -> None:
         """Returning None keeps this on the frame, unless `detach` has just taken it off."""
         owner = self._owner
         if not owner.attached:  # a generator that was suspended when the others were let go
@@ -124,12 +121,13 @@ class _FrameFollower:
                 owner.turned(frame)
             if self._is_users and (journal := owner.journal):
                 journal.pause()
-                if (number := frame.f_lineno) not in self._places:
-                    self._places[number] = owner.place(frame)
-                journal.resume(self._places[number])
+                if (number := frame.f_lineno) not in self._stacks:
+                    self._stacks[number] = owner.stacks.here(frame)
+                journal.resume(self._stacks[number])
         elif event == "return" and (journal := owner.journal):
             journal.pause()
+            journal.model_returned(frame, result)
             if self._called_from and self._called_from[0] is journal:
                 journal.go_back(self._called_from[1])
             else:
-                journal.resume(owner.place(frame.f_back))
+                journal.resume(owner.stacks.here(frame.f_back))
