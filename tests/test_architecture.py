@@ -12,7 +12,7 @@ from labkit.machine.processes import run_python
 PACKAGE = Path(labkit.__file__).parent
 LEVELS = [
     "units files core machine internals",
-    "edits timing memory layers graphs inplace",
+    "recording edits timing memory layers graphs inplace",
     "workloads reproduce diagnosis tuning",
     "views saving",
     "course",

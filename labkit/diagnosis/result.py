@@ -8,9 +8,11 @@ from typing import Any, Literal, Self, get_args
 
 from labkit.core.frames import Location
 from labkit.core.results import Result, with_text_only_of
+from labkit.diagnosis.lanes import Lane
+from labkit.diagnosis.usage import Gpu, Rank, Work
 from labkit.machine.load import distrust
 from labkit.memory.result import Kind
-from labkit.units import format_bytes, format_seconds, format_share, plural
+from labkit.units import format_bytes, format_seconds, format_share, listed, plural, text_table, three_digits
 
 Phase = Literal["data", "forward", "backward", "optimizer", "other"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
@@ -21,6 +23,7 @@ PHASE_NAMES: dict[Phase, str] = {
     "optimizer": "optimizer",
     "other": "the rest",
 }
+NO_LINE = Location("", 0, "")  # of a finding in a trace that has no stacks
 _WIDTH = 110
 _LEAST = 0.005  # a smaller share would be shown as 0%
 
@@ -116,6 +119,7 @@ class Counts:
     operators: int
     allocations: int
     allocated_bytes: int
+    flops: int = 0  # 0 if they are not known
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,20 @@ class Finding:
     evidence: str
     fix: str
     lesson: str  # its number, as in "08", or "" if no lesson teaches this
+    call: str = ""  # the operator, range or rank that takes the time, if the finding is from a trace
+
+    @property
+    def has_line(self) -> bool:
+        return self.location != NO_LINE
+
+    @property
+    def place(self) -> str:
+        return self.location.place if self.has_line else self.call
+
+    @property
+    def where(self) -> str:
+        """`place`, with the line's text."""
+        return str(self.location) if self.has_line else self.call
 
     @property
     def stake(self) -> str:
@@ -151,7 +169,10 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class DiagnosedRun(Result):
-    """`phases`, `modules` and `lines` all divide `seconds`, the sampled part of the steady state."""
+    """`phases`, `modules` and `lines` all divide `seconds`, the sampled part of the steady state.
+
+    Of a trace they divide its steps, as the thread that runs the loop spent them.
+    """
 
     name: str
     machine: str
@@ -170,6 +191,22 @@ class DiagnosedRun(Result):
     error: str = ""  # what ended the program, if it failed or was interrupted
     notes: tuple[str, ...] = ()
     disturbed: str = ""  # why the times are not to be trusted, if other programs took cores meanwhile
+    gpu: Gpu | None = None  # None if no kernel ran
+    ranks: tuple[Rank, ...] = ()  # if several traces were read
+    lanes: tuple[Lane, ...] = ()  # of a few steps
+    operators: tuple[Work, ...] = ()  # by the host's time in them, the costliest first
+    is_trace: bool = False  # read from the profiler's file, so there are no samples and no memory
+
+    @property
+    def is_measured(self) -> bool:
+        return self.is_trace or self.samples > 0
+
+    @property
+    def straggler(self) -> Rank | None:
+        """The rank that the others waited for longest, if any waited."""
+        return max(
+            (r for r in self.ranks if r.delayed_seconds), key=lambda r: r.delayed_seconds, default=None
+        )
 
     @property
     def seconds(self) -> float:
@@ -181,13 +218,13 @@ class DiagnosedRun(Result):
 
     @property
     def healthy(self) -> bool:
-        return not self.findings and self.samples > 0
+        return not self.findings and self.is_measured
 
     @property
     def next_step(self) -> str:
         """Where `tune` comes in. It cannot help a run that spends its time elsewhere, as on data."""
         if (
-            not self.samples
+            not self.is_measured
             or sum(self.shares[phase] for phase in ("forward", "backward", "optimizer")) < 0.5
         ):
             return ""
@@ -199,10 +236,41 @@ class DiagnosedRun(Result):
         if self.findings:
             first = self.findings[0]
             cost = "" if first.share is None else f", {format_share(first.share)} of the time"
-            return f"Start with {first.location.place}: {first.kind}{cost}."
-        if not self.samples:
+            return f"Start with {first.place}: {first.kind}{cost}."
+        if not self.is_measured:
             return "The run was too short to say where its time goes."
-        return "Healthy: no line wastes a large share of the time or of the memory."
+        return f"No known cause. {self.gpu.verdict if self.gpu else self._largest_phases}".strip()
+
+    @property
+    def _largest_phases(self) -> str:
+        shares = sorted(self.shares.items(), key=lambda pair: -pair[1])[:3]
+        parts = [f"{PHASE_NAMES[phase]} ({share:.0%})" for phase, share in shares if share >= _LEAST]
+        return f"The time goes to {listed(parts)}." if parts else ""
+
+    @property
+    def arithmetic(self) -> str:
+        """The FLOPs in words, or "" if they are not known."""
+        if not (self.counts and self.counts.flops):
+            return ""
+        power = min((len(str(self.counts.flops)) - 1) // 3, 5)
+        amount = f"{three_digits(self.counts.flops / 1000**power)} {' kMGTP'[power].strip()}FLOP"
+        return f"{amount} in {'a step' if self.steps else 'all'}"
+
+    @property
+    def rank_table(self) -> list[list[str]]:
+        """Its first row is the heading."""
+        rows = [
+            [
+                f"{rank.rank}{' (straggler)' if rank == self.straggler else ''}",
+                format_seconds(rank.step_seconds) if rank.step_seconds else "",
+                "" if rank.busy is None else format_share(rank.busy),
+                f"{rank.came_last:,} of {rank.collectives:,}",
+                *(format_seconds(t) if t else "none" for t in (rank.waited_seconds, rank.delayed_seconds)),
+                rank.name,
+            ]
+            for rank in self.ranks
+        ]
+        return [["rank", "a step", "GPU busy", "came last", "waited", "was waited for", "trace"], *rows]
 
     @property
     def pace(self) -> str:
@@ -219,6 +287,7 @@ class DiagnosedRun(Result):
 
     def as_shown(self) -> Self:
         parts: list[Any] = [*self.findings, *self.costliest_lines, *self.memory.largest, *self.memory.growth]
+        parts += self.gpu.by_line if self.gpu else ()
         return with_text_only_of((part.location for part in parts), self)
 
     @property
@@ -242,19 +311,24 @@ class DiagnosedRun(Result):
             f"{self.name}: {self.pace}",
             *_wrapped(self.error and f"Ended early by {self.error}"),
             *_wrapped(distrust(self.disturbed)),
-            self.summary,
+            *_wrapped(self.summary),
         ]
         for number, finding in enumerate(self.findings[:3], 1):
-            text += ["", *_wrapped(f"{number}. {finding.location}")]
-            text += _wrapped(f"{finding.kind.capitalize()}: {finding.stake}. {finding.evidence}", "   ")
+            text += ["", *_wrapped(f"{number}. {finding.where}")]
+            text += _wrapped(
+                f"{finding.kind[:1].upper()}{finding.kind[1:]}: {finding.stake}. {finding.evidence}", "   "
+            )
             lesson = f" (Lesson {finding.lesson})" if finding.lesson else ""
             text += _wrapped(f"Fix: {finding.fix}{lesson}", "   ")
         text += ["", "More in .findings:"] * (len(self.findings) > 3)
-        text += [line for f in self.findings[3:] for line in _wrapped(f"{f.kind} at {f.location}", "   ")]
-        text += ["", *_wrapped(f"Run: {stages}"), *_wrapped(f"Phases: {phases}")]
+        text += [line for f in self.findings[3:] for line in _wrapped(f"{f.kind} at {f.where}", "   ")]
+        text += ["", *_wrapped(stages and f"Run: {stages}"), *_wrapped(f"Phases: {phases}")]
+        text += _wrapped(self.arithmetic and f"Arithmetic: {self.arithmetic}")
         return "\n".join(
             [
                 *text,
+                *(_gpu_rows(self.gpu) if self.gpu else []),
+                *([text_table(self.rank_table[0], self.rank_table[1:])] if self.ranks else []),
                 *self._tables(),
                 *self._memory(),
                 *_wrapped(self.next_step),
@@ -276,6 +350,9 @@ class DiagnosedRun(Result):
             rows.append(
                 _cut(f"{percent(m.own_seconds):>14}{percent(m.seconds):>10}  {m.name} ({m.kind}{count})")
             )
+        rows += ["Operators: all     calls"] * bool(self.operators)
+        for work in self.operators:
+            rows += _row(f"{percent(work.seconds):>14}{work.calls:>10,}  ", work.name)
         return rows
 
     def _memory(self) -> list[str]:
@@ -293,6 +370,17 @@ class DiagnosedRun(Result):
                 "    grows  ", f"{growth.variable} by {growth.rate}, {growth.location or 'in a library'}"
             )
         return rows
+
+
+def _gpu_rows(gpu: Gpu) -> list[str]:
+    idle = ", ".join(f"{cause} {share:.0%}" for cause, share in gpu.idle_shares.items())
+    rows = [*_wrapped(f"{gpu.name or 'GPU'}: {gpu.overview}"), f"Idle, by cause: {idle}"]
+    for title, table in gpu.tables.items():
+        rows.append(f"{title}:")
+        for work in table:
+            name = f"{work.location} ({work.name})" if work.location else work.name
+            rows += _row(f"{gpu.percent(work):>14}{work.calls:>9,}×  ", name)
+    return rows
 
 
 def _row(figures: str, rest: object) -> list[str]:
