@@ -173,16 +173,17 @@ class Search:
         is_simpler = len(choice.remedies) < len(self.best.remedies) and gain.verdict == "same"
         is_better = gain.verdict == "faster" or gain.estimate > LIKELY_GAIN or is_simpler
         # The best so far may have a bad race, and to beat it then is no gain over the plain step.
-        if may_win and is_better and race.speedup(choice.name).estimate > 1:
+        over_plain = race.speedup(choice.name)
+        if may_win and is_better and (over_plain.verdict == "faster" or over_plain.estimate > 1):
             self.best = choice
         # A combination finds the compiler's work done, but in a new process it would not.
         parts = [self.trials[Choice((r,))].first_call or 0.0 for r in choice.remedies]
         first = race.seconds(choice.name) + sum(observed.seconds) - STEPS * min(observed.seconds)
-        saved = race.seconds(AS_IT_IS) * (1 - 1 / race.speedup(choice.name).estimate)
+        saved = race.seconds(AS_IT_IS) * (1 - 1 / over_plain.estimate)
         timed = replace(checked, status="timed", seconds=race.seconds(choice.name), peak_bytes=peak)
         first_call = max(first, *parts)
         repaid = math.ceil(max(first_call - race.seconds(AS_IT_IS), saved) / saved) if saved > 0 else None
-        return replace(timed, speedup=race.speedup(choice.name), first_call=first_call, repaid_after=repaid)
+        return replace(timed, speedup=over_plain, first_call=first_call, repaid_after=repaid)
 
     def _race(self, choices: list[Choice], most_s: float, label: str, length: int = 1) -> Comparison:
         entrants = list(dict.fromkeys([Choice(), *choices]))

@@ -167,8 +167,8 @@ def _timer_at(level: str, script: str, timeout_s: float) -> Iterator[Callable[..
         def ask(number: int | None = None) -> Any:
             assert process.stdin and process.stdout
             watchdog = threading.Timer(timeout_s, kill_tree, [process.pid])
+            asked = clock.now()  # before the watchdog starts, so that its kill always counts as a timeout
             watchdog.start()
-            asked = clock.now()
             try:
                 if number is not None:
                     with suppress(OSError):  # it has ended, which the read below reports
