@@ -76,6 +76,7 @@ def _diagnose(arguments: argparse.Namespace) -> int:
     rank = os.environ.get("RANK", "0") if os.environ.get("WORLD_SIZE", "1") != "1" else None
     out = arguments.out and _checked_output(arguments.out, rank)
     chosen = (program.script if arguments.module is None else program.module)(words[0], words[1:])
+    chosen = program.with_own_folders(chosen, arguments.own)
     if rank is not None:
         chosen = chosen._replace(name=f"{chosen.name}, rank {rank}")
     console = sys.stdout  # the program may replace it
@@ -203,6 +204,13 @@ def _parser() -> argparse.ArgumentParser:
     add = command("diagnose", _diagnose, "run a script once, and name the lines that make it slow")
     add("--steps", type=_steps, metavar="N", help="stop the program after N steps")
     add("--out", type=_path, metavar="FILE", help="also save the report, as .json or as an .html page")
+    add(
+        "--own",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a folder of your code. Other code is a library's",
+    )
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and then its own arguments")
     add(
         "program", nargs=argparse.REMAINDER, metavar="SCRIPT ...", help="a script, and then its own arguments"

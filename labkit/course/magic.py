@@ -20,6 +20,7 @@ from labkit.core.frames import is_installed, is_library
 from labkit.diagnosis.instrument import Diagnosing
 from labkit.diagnosis.result import DiagnosedRun
 from labkit.inplace.blaming import Blame, blame
+from labkit.recording.frames import Ownership
 from labkit.units import listed
 
 R = TypeVar("R", Blame, DiagnosedRun)
@@ -113,7 +114,7 @@ def register(ipython: Any) -> None:
         name, code = _variable("diagnose", line), _compile(ipython, "diagnose", cell)
         cell_as_function = FunctionType(code, ipython.user_ns)  # leads to the variables that the cell names
         watching, here = Diagnosing("This cell", {"": cell_as_function}), sys._getframe()
-        watching.start(here, here, code.co_filename)
+        watching.start(here, here, Ownership((code.co_filename,)))
         try:
             exec(code, ipython.user_ns)
         except BaseException as error:

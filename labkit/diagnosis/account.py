@@ -8,7 +8,13 @@ from typing import Literal, get_args
 from labkit.units import format_bytes, format_ratio, format_seconds, format_share, listed, three_digits
 
 Part = Literal[
-    "at the roof", "kernels below their roof", "small operators", "Python", "data", "waiting", "other steps' work"
+    "at the roof",
+    "kernels below their roof",
+    "small operators",
+    "Python",
+    "data",
+    "waiting",
+    "other steps' work",
 ]
 PARTS: tuple[Part, ...] = get_args(Part)
 _WORTH_NAMING = 0.03
@@ -65,7 +71,9 @@ class Account:
     def room(self) -> str:
         """How much is left to gain, and where."""
         if not self.rest or self.share_of_roof > 0.8:
-            return "It runs close to this machine's roof, so only less work or a faster machine can help much."
+            return (
+                "It runs close to this machine's roof, so only less work or a faster machine can help much."
+            )
         gain = "over 20×" if self.share_of_roof < 0.05 else format_ratio(1 / self.share_of_roof)
         part, share = next(iter(self.rest.items()))
         way_on = f": {_WAYS_ON[part]}" if part in _WAYS_ON else ""

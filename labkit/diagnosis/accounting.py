@@ -6,16 +6,17 @@ from collections.abc import Sequence
 
 from labkit.diagnosis.account import PARTS, Account, Part
 from labkit.diagnosis.costs import Cost
-from labkit.diagnosis.evidence import Evidence, Spot
-from labkit.recording.data import Operator, Roofs
+from labkit.diagnosis.evidence import Evidence
+from labkit.diagnosis.on_gpu import Timed
+from labkit.recording.data import Roofs
 from labkit.recording.seconds import Seconds
 
 SMALL_S = 40e-6  # an operator this quick is mostly the cost of calling it
 
 
-def _least_seconds(operator: Operator, roofs: Roofs) -> float:
+def _least_seconds(timed: Timed, roofs: Roofs) -> float:
     """No more than it took. A library can beat a roof that was measured briefly, as with TF32 on a GPU."""
-    return min(roofs.least_seconds(operator.work), operator.device_seconds or operator.seconds)
+    return min(roofs.least_seconds(timed.operator.work), timed.device_seconds or timed.operator.seconds)
 
 
 def _part_of(cost: Cost) -> Part:
@@ -38,9 +39,9 @@ def account_of(
     if not (roofs and step_seconds and total and evidence.counted_operators):
         return None
     least: Seconds[int] = Seconds()
-    for operator in evidence.counted_operators:
-        spot: Spot = evidence.spot_of(operator.stretch)
-        least[id(evidence.uses[spot][operator.name])] += _least_seconds(operator, roofs)
+    for timed in evidence.counted_operators:
+        uses = evidence.uses[evidence.spot_of(timed.operator.stretch)]
+        least[id(uses[timed.operator.name])] += _least_seconds(timed, roofs)
     parts, floors = Seconds[Part](dict.fromkeys(PARTS, 0.0)), Seconds[Part]()
     for cost in costs:
         parts[part := _part_of(cost)] += cost.seconds / total * step_seconds
@@ -49,5 +50,5 @@ def account_of(
         needed = min(floor, parts[part])  # the samples may have given it a little less than it took
         parts[part] -= needed
         parts["at the roof"] += needed
-    works = [operator.work for operator in evidence.counted_operators]
+    works = [timed.operator.work for timed in evidence.counted_operators]
     return Account(sum(work.flops for work in works), sum(work.nbytes for work in works), dict(parts))

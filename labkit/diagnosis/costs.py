@@ -116,9 +116,13 @@ def _elsewhere(waiting: Seen, seconds: float, work: Work) -> Iterator[Cost]:
 def _divide(spot: Spot, phase: Phase, times: Seconds[Seen], evidence: Evidence) -> Iterator[Cost]:
     """What the host spent waiting for a GPU is left out."""
     steps, profiled = max(evidence.steps[spot], 1), evidence.profiled_seconds.get(spot, 0)
-    blank = Cost(spot.place, phase, 0, node=spot.node, inspected=profiled > 0, is_recomputed=spot.is_recomputed)
+    blank = Cost(
+        spot.place, phase, 0, node=spot.node, inspected=profiled > 0, is_recomputed=spot.is_recomputed
+    )
     rest = Seconds({seen: seconds for seen, seconds in times.items() if seen.called not in _APART})
-    yield from (replace(blank, seconds=t, called=seen.called) for seen, t in times.items() if seen not in rest)
+    yield from (
+        replace(blank, seconds=t, called=seen.called) for seen, t in times.items() if seen not in rest
+    )
 
     uses = evidence.uses.get(spot, {})
     measured = sum(use.seconds for use in uses.values())

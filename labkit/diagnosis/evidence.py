@@ -11,10 +11,11 @@ import torch
 
 from labkit.core.frames import Line
 from labkit.diagnosis.dataflow import Dataflow, Remark, Run
+from labkit.diagnosis.on_gpu import Timed, with_gpu_times
 from labkit.diagnosis.operators import family_of
 from labkit.diagnosis.places import Place, Places, recomputes
 from labkit.internals.operator_log import TensorSeen
-from labkit.recording.data import Inspected, Operator, Peak, Released, Stretch
+from labkit.recording.data import Inspected, Peak, Released, Stretch
 from labkit.recording.seconds import Seconds
 
 
@@ -60,7 +61,7 @@ class Evidence:
         # The step whose operators are counted: the first that the profiler saw whole.
         counted = next((done for done in inspections if done.first_step), None)
         self.first_step = counted.first_step if counted else None
-        self.counted_operators: list[Operator] = []
+        self.counted_operators: list[Timed] = []
         for done in inspections:
             self._add(done, done.first_step.operators if done is counted and done.first_step else 0)
 
@@ -84,28 +85,30 @@ class Evidence:
             self.nodes[self.spot_of(stretch)] += count
         self.steps.update(dict.fromkeys(map(self.spot_of, done.seconds), done.steps))
         dataflow = Dataflow(done.weights)
-        for event in done.log:
-            if isinstance(event, Released):
-                dataflow.freed(event.pointer)
+        for timed in with_gpu_times(done):
+            if isinstance(timed, Released):
+                dataflow.freed(timed.pointer)
                 continue
+            event = timed.operator
             spot = self.spot_of(event.stretch)
-            use = self._count(spot, event)
+            use = self._count(spot, timed)
             if len(self.counted_operators) < counted:
-                self.counted_operators.append(event)
+                self.counted_operators.append(timed)
                 use.in_counted_step = True
             if spot.backward_at is None and spot.place.phase != "optimizer":
                 use.inputs = use.inputs or event.inputs[:4]
                 writes = event.name.endswith("_") and family_of(event.name) != "view"
                 written = event.inputs[: event.first_argument] if writes else ()
-                run = Run(spot.place, event.name, event.inputs, on_gpu=event.device_seconds > 0)
+                run = Run(spot.place, event.name, event.inputs, on_gpu=timed.device_seconds > 0)
                 dataflow.ran(run, written, event.options, dict(event.outputs))
         self.remarks |= dataflow.finish()
 
-    def _count(self, spot: Spot, operator: Operator) -> Use:
+    def _count(self, spot: Spot, timed: Timed) -> Use:
+        operator = timed.operator
         use = self.uses[spot][operator.name]
         use.calls += 1
         use.seconds += operator.seconds
-        use.device_seconds += operator.device_seconds
-        use.waited_seconds += operator.waited_seconds
+        use.device_seconds += timed.device_seconds
+        use.waited_seconds += timed.waited_seconds
         use.allocated += sum(nbytes for _, nbytes in operator.outputs)
         return use

@@ -11,12 +11,19 @@ from labkit.core.call import Call, require_callable
 from labkit.core.frames import locate
 from labkit.core.interrupts import guarded
 from labkit.core.settings import no_collections
-from labkit.diagnosis import source
 from labkit.diagnosis.errors import NoTorchWork
-from labkit.diagnosis.reporting import did_torch_work, report
+from labkit.diagnosis.reporting import Diagnosis, did_torch_work
 from labkit.diagnosis.result import DiagnosedRun
+from labkit.recording.data import Recording
+from labkit.recording.frames import Ownership
+from labkit.recording.limit import Limit
 from labkit.recording.session import Session
-from labkit.recording.steps import Limit
+from labkit.units import first_line
+
+
+def _in_words(error: BaseException) -> str:
+    kind = type(error).__name__
+    return f"{kind}: {first_line(error)}" if str(error).strip() else kind
 
 
 class Diagnosing:
@@ -26,6 +33,7 @@ class Diagnosing:
         self._name, self._roots = name, roots or {}
         self._session: Session | None = None
         self._result: DiagnosedRun | None = None
+        self.recording: Recording | None = None
 
     @property
     def result(self) -> DiagnosedRun:
@@ -37,13 +45,12 @@ class Diagnosing:
         self,
         frame: FrameType,
         outside: FrameType | None,
-        own: str,
+        ownership: Ownership,
         limit: Limit | None = None,
         is_importing: bool = False,
     ) -> None:
         """The arguments are those of `Session` and its `start`."""
-        source.forget()
-        session = Session(outside, own, self._roots, limit)
+        session = Session(outside, ownership, self._roots, limit)
         try:
             session.start(frame, is_importing)
         except BaseException:  # an interrupt is raised when all has been set up
@@ -58,16 +65,17 @@ class Diagnosing:
         session.stop()
         if isinstance(error, SystemExit) and not error.code:
             error = None
-        if error is None and not did_torch_work(session):
-            raise NoTorchWork(self._name, "ran no torch operator on this thread")
         with no_collections():
-            self._result = report(session, self._name, error, earlier_imports)
+            recording = session.recording(_in_words(error) if error else "", earlier_imports)
+            if error is None and not did_torch_work(recording):
+                raise NoTorchWork(self._name, "ran no torch operator on this thread")
+            self.recording, self._result = recording, Diagnosis(recording).report(self._name)
         return self._result
 
     def __enter__(self) -> Diagnosing:
         frame = sys._getframe(1)
         self._name = self._name or f"The block at {locate(frame.f_code.co_filename, frame.f_lineno).place}"
-        self.start(frame, frame.f_back, frame.f_code.co_filename)
+        self.start(frame, frame.f_back, Ownership((frame.f_code.co_filename,)))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -93,7 +101,7 @@ def diagnose(*args: Any, **kwargs: Any) -> Diagnosing | DiagnosedRun:
 @guarded
 def _diagnose_call(call: Call, caller: FrameType) -> DiagnosedRun:
     watching = Diagnosing(call.name, {**call.named_arguments(), "": call.fn})
-    watching.start(caller, caller.f_back, caller.f_code.co_filename)
+    watching.start(caller, caller.f_back, Ownership((caller.f_code.co_filename,)))
     try:
         call.run()
     except BaseException as error:

@@ -37,7 +37,9 @@ class Others:
         self.in_workers = self._work_of(recording.workers)
         threads = self._work_of(recording.threads, "cpu_seconds")
         # A library's threads, such as Jupyter's, have no line to mend.
-        self.in_threads = Work({key: t for key, t in self._work_of(recording.threads).items() if key[1].place.lines})
+        self.in_threads = Work(
+            {key: t for key, t in self._work_of(recording.threads).items() if key[1].place.lines}
+        )
         self.running = Work({key: t for key, t in threads.items() if key[1].place.lines})
         starts = sorted(recording.worker_starts)
         self._asked = [asked for asked, _ in starts]

@@ -11,7 +11,10 @@ from labkit.recording.frames import NOWHERE, TASKS, Frame, Framework, Ownership,
 from labkit.recording.sources import Sources
 
 IMPORTING, COMPILING, ANOMALY_STACKS = "importing", "compiling", "recording a stack for anomaly detection"
-AWAITING_WORKERS, STARTING_WORKERS = "waiting for DataLoader workers", "starting and stopping DataLoader workers"
+AWAITING_WORKERS, STARTING_WORKERS = (
+    "waiting for DataLoader workers",
+    "starting and stopping DataLoader workers",
+)
 AWAITING_THE_GIL = "standing still while another thread runs"
 _LOADER = "torch.utils.data.dataloader._MultiProcessingDataLoaderIter"
 _ACTIVITIES = {
@@ -69,7 +72,9 @@ class Places:
         own = next(((frame, role) for frame, role in frames if role in (Role.USERS, Role.MODULE)), None)
         module = next((frame.module for frame, role in frames if role is Role.MODULE), "")
         in_layer = bool(own and own[1] is Role.MODULE)
-        place = Place(tuple(lines[:_MOST_LINES][::-1]), phase, module, site, in_layer, self._task(frames, phase))
+        place = Place(
+            tuple(lines[:_MOST_LINES][::-1]), phase, module, site, in_layer, self._task(frames, phase)
+        )
         if not frames:
             return Seen(place)
         innermost = frames[0][0]
@@ -119,7 +124,9 @@ def _yields_to_a_loop(with_caller: list[Frame]) -> bool:
 
 def _activity(frames: Sequence[tuple[Frame, Role]]) -> str:
     functions = (frame.function for frame, _ in reversed(frames))
-    return next(filter(None, (COMPILING if f.starts_compiling else _ACTIVITIES.get(f.name) for f in functions)), "")
+    return next(
+        filter(None, (COMPILING if f.starts_compiling else _ACTIVITIES.get(f.name) for f in functions)), ""
+    )
 
 
 def _library_function(frames: Sequence[tuple[Frame, Role]]) -> str:

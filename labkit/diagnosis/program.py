@@ -37,11 +37,21 @@ class Program(NamedTuple):
     name: str
     own: str  # the file or folder that is the user's, even if it is installed
     run: Callable[[], object]
+    own_folders: tuple[str, ...] = ()  # if there are any, no other code is the user's
 
 
 def _look_first_in(folder: str) -> None:
     if not sys.flags.safe_path:
         sys.path[0] = folder
+
+
+def with_own_folders(program: Program, folders: Sequence[str]) -> Program:
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise CannotDiagnose(f"--own {folder} is no folder. Name the folder that holds your own code.")
+    # Python may have found a file through a link, or through the folder that the link leads to.
+    paths = (resolve(folder) for folder in folders for resolve in (os.path.abspath, os.path.realpath))
+    return program._replace(own_folders=tuple(os.path.join(path, "") for path in paths))
 
 
 def script(path: str, arguments: Sequence[str]) -> Program:
@@ -97,11 +107,14 @@ class _Run:
 
     def _start_watching(self, outside: FrameType, _: str) -> None:
         from labkit.diagnosis.instrument import Diagnosing
-        from labkit.recording.steps import Limit
+        from labkit.recording.frames import Ownership
+        from labkit.recording.limit import Limit
 
         self._watching, self._imports = Diagnosing(self._program.name), time.perf_counter() - self._started
         limit = Limit(self._steps, self._cut) if self._steps else None
-        self._watching.start(sys._getframe(), outside, self._program.own, limit, is_importing=True)
+        named = self._program.own_folders
+        ownership = Ownership((self._program.own, *named), is_complete=bool(named))
+        self._watching.start(sys._getframe(), outside, ownership, limit, is_importing=True)
 
     def _finish(self, error: BaseException | None) -> None:
         watching, self._watching = self._watching, None

@@ -1,111 +1,130 @@
-"""Puts the result together from a finished session."""
+"""The diagnosis of a recording. It reads no clock and no file, and runs nothing."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 
 from labkit.core.frames import Line
-from labkit.diagnosis import source
-from labkit.diagnosis.costs import Cost, share_out
-from labkit.diagnosis.evidence import Peak
+from labkit.diagnosis.accounting import account_of
+from labkit.diagnosis.costs import Cost, Program, share_out
+from labkit.diagnosis.evidence import Evidence
 from labkit.diagnosis.findings import find
 from labkit.diagnosis.findings.case import Case, grouped, seconds_of
 from labkit.diagnosis.findings.growth import growth_in
 from labkit.diagnosis.findings.lessons import lesson_on
-from labkit.diagnosis.result import PHASES, DiagnosedRun, Growth, Held, LineCost, Memory, ModuleCost
-from labkit.recording.seconds import Seconds
+from labkit.diagnosis.lanes import Lane, few_steps
+from labkit.diagnosis.others import Others
+from labkit.diagnosis.places import Place, Places
+from labkit.diagnosis.result import PHASES, Counts, DiagnosedRun, Held, LineCost, Memory, ModuleCost
+from labkit.diagnosis.sampled_lanes import Lanes
 from labkit.diagnosis.stages import Stages
-from labkit.recording.session import Session
-from labkit.recording.stacks import NOWHERE
-from labkit.recording.steps import Marker
+from labkit.diagnosis.trend import growth_of_the_process, slowdown_of
 from labkit.graphs.attribution import folded_names
-from labkit.internals.dynamo import recompile_reasons
-from labkit.machine import host
 from labkit.memory.result import KINDS, Kind
-from labkit.units import first_line, format_share, plural
+from labkit.recording.data import Live, Marker, Operator, Recording
+from labkit.recording.frames import NOWHERE
+from labkit.recording.seconds import Seconds
+from labkit.recording.sources import Sources
+from labkit.units import format_seconds, format_share, plural
 
 MOST_ROWS = 200
 SHORT_S = 0.1
 
+AtThePeak = list[tuple[Live, Place | None]]  # each block, with the place that allocated it
 
-def did_torch_work(session: Session) -> bool:
+
+def did_torch_work(recording: Recording) -> bool:
     """When in doubt, it did: operators can run between two inspections."""
-    evidence = session.inspector.evidence
-    if session.steps.leading is not Marker.LOOP or evidence.uses or session.inspector.met_another_profiler:
+    saw_one = any(isinstance(event, Operator) for done in recording.inspections for event in done.log)
+    if saw_one or recording.beats.keys() - {Marker.LOOP} or recording.met_another_profiler:
         return True
-    return not session.inspector.saw_everything and any(source.mentions(f, "torch") for f in _files(session))
+    sources = Sources(recording.sources.get)
+    return not recording.profiled_everything and any(sources.mentions(f, "torch") for f in recording.sources)
 
 
-def _files(session: Session) -> list[str]:
-    """The user's files that ran. Those that ran the costliest lines come first."""
-    counts = Counter(sample.place for sample in session.samples.kept)
-    places = [
-        *(place for place, _ in counts.most_common()),
-        *(s.place for s in session.inspector.evidence.seconds),
-    ]
-    return list(dict.fromkeys(line.filename for place in places for line in reversed(place.lines)))
+class Diagnosis:
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._sources = recording, Sources(recording.sources.get)
+        self._places = places = Places(recording.ownership, self._sources)
+        self._stages = stages = Stages(recording, places)
+        self._evidence = Evidence(recording.inspections, places)
+        self._program = Program(
+            self._sources,
+            trains=Marker.BACKWARD in recording.beats,
+            has_model=bool(recording.beats.keys() - {Marker.LOOP}),
+            step_seconds=stages.step_seconds(),
+        )
+        others = Others(recording, places, stages.start, stages.end)
+        self._costs = share_out(others.loops_time(stages.steady), others, self._evidence, self._program)
+        self._phases = {cost.place: cost.phase for cost in self._costs if cost.phase != "backward"}
+        self._lanes = Lanes(recording, places, self._sources, self._phases)
+
+    def lanes(self) -> list[Lane]:
+        """Of the whole run."""
+        return self._lanes.of_the_whole_run(self._stages)
+
+    def _case(self) -> Case:
+        recording, program, peak = self._recording, self._program, self._evidence.peak
+        busiest = (
+            line.filename for place in grouped(self._costs, lambda c: c.place) for line in place.lines[::-1]
+        )
+        files = list(dict.fromkeys([*busiest, *recording.sources]))
+        ran = {line for spot in self._evidence.seconds for line in spot.place.lines}
+        return Case(
+            self._costs,
+            recording,
+            self._sources,
+            files,
+            trains=program.trains,
+            has_model=program.has_model,
+            on_gpu=peak.device != "cpu",
+            step_seconds=program.step_seconds,
+            peak_bytes=peak.nbytes,
+            framework=self._places.framework,
+            slowdown=slowdown_of(self._stages),
+            growth=growth_in(recording.holdings, self._sources, files, ran),
+            process_growth=growth_of_the_process(self._stages),
+        )
+
+    def report(self, name: str) -> DiagnosedRun:
+        recording, stages, costs, case = self._recording, self._stages, self._costs, self._case()
+        counted, first = stages.counted, self._evidence.first_step
+        account = account_of(costs, self._evidence, recording.machine.roofs, case.step_seconds)
+        live = [
+            (item, self._places(item.stack).place if item.stack else None)
+            for item in self._evidence.peak.live
+        ]
+        tasks = grouped(costs, lambda cost: cost.place.task)
+        return DiagnosedRun(
+            name=name,
+            machine=recording.machine.summary,
+            steps=stages.beats[-1].step if counted else None,
+            step_marker=str(stages.marker) if counted else "",
+            step_seconds=case.step_seconds if counted else None,
+            samples=len(stages.steady),
+            stages=stages.listed(recording.earlier_imports, self._sources),
+            phases={phase: seconds_of(cost for cost in costs if cost.phase == phase) for phase in PHASES},
+            modules=_modules(costs, live, recording.module_classes),
+            lines=_lines(costs, live, self._sources),
+            memory=Memory(self._evidence.peak.device, *_memory(live, self._sources), case.growth),
+            findings=find(case),
+            timeline=stages.timeline(self._phases),
+            counts=Counts(*first, account.flops if account else 0) if first else None,
+            error=recording.ending.error,
+            notes=tuple(_notes(recording, stages, case, self._evidence.whole)),
+            disturbed=recording.disturbed,
+            lanes=few_steps(self.lanes(), self._lanes.early_steps(stages)),
+            account=account,
+            tasks={task: seconds_of(own) for task, own in tasks.items() if task},
+        )
 
 
-def report(
-    session: Session, name: str, error: BaseException | None, earlier_imports: float = 0
-) -> DiagnosedRun:
-    inspector, stages = session.inspector, Stages(session)
-    evidence, markers = inspector.evidence, session.steps.series
-    trains, has_model = Marker.BACKWARD in markers, session.steps.leading is not Marker.LOOP
-    costs = share_out(stages.sampled(), session.workers.seconds, evidence, trains, has_model)
-    files, step_seconds = (
-        _files(session),
-        stages.step_seconds() if stages.counted or not stages.series else None,
-    )
-    growth = growth_in(inspector.holdings, files, {line for s in evidence.seconds for line in s.place.lines})
-    case = Case(
-        costs,
-        files,
-        trains=trains,
-        has_model=has_model,
-        on_gpu=evidence.peak.device != "cpu",
-        step_seconds=stages.step_seconds(),
-        threads=session.threads,
-        anomaly_mode=session.anomaly_mode,
-        recompile_reasons=recompile_reasons()[session.recompiles_before :],
-        unused_gradients=inspector.unused_gradients if Marker.OPTIMIZER in markers else {},
-        calls_without_gradients=session.calls_without_gradients,
-        dense_tables=inspector.dense_tables,
-    )
-    series = stages.series if stages.counted else None
-    return DiagnosedRun(
-        name=name,
-        machine=replace(host(session.device), threads=session.threads).summary,
-        steps=series.count if series else None,
-        step_marker=str(series.marker) if series else "",
-        step_seconds=step_seconds if series else None,
-        samples=len(stages.steady),
-        stages=stages.listed(earlier_imports),
-        phases={phase: seconds_of(cost for cost in costs if cost.phase == phase) for phase in PHASES},
-        modules=_modules(costs, evidence.peak, session.stacks.names.classes),
-        lines=_lines(costs, evidence.peak),
-        memory=_memory(evidence.peak, growth),
-        findings=find(case, growth) if case.seconds or growth else (),
-        timeline=stages.timeline({cost.place: cost.phase for cost in costs if cost.phase != "backward"}),
-        counts=evidence.counts,
-        error=_in_words(error) if error else "",
-        notes=tuple(_notes(session, stages, case)),
-        disturbed=session.load.cause,
-    )
-
-
-def _in_words(error: BaseException) -> str:
-    kind = type(error).__name__
-    return f"{kind}: {first_line(error)}" if str(error).strip() else kind
-
-
-def _lines(costs: list[Cost], peak: Peak) -> tuple[LineCost, ...]:
+def _lines(costs: list[Cost], at_the_peak: AtThePeak, sources: Sources) -> tuple[LineCost, ...]:
     total, live = seconds_of(costs), Counter[Line]()
-    for item in peak.live:
-        live[item.place.line if item.place else NOWHERE] += item.block.nbytes
+    for item, place in at_the_peak:
+        live[place.line if place else NOWHERE] += item.block.nbytes
     rows: list[LineCost] = []
     for line, own in grouped(costs, lambda cost: cost.line).items():
         if (seconds := seconds_of(own)) and line != NOWHERE and len(rows) < MOST_ROWS:
@@ -115,12 +134,14 @@ def _lines(costs: list[Cost], peak: Peak) -> tuple[LineCost, ...]:
             operators = sum(cost.calls for cost in own if cost.operator)
             backward = seconds_of(cost for cost in own if cost.phase == "backward")
             rows.append(
-                LineCost(line.location, seconds, seconds / total, backward, outside, operators, live[line])
+                LineCost(
+                    sources.locate(line), seconds, seconds / total, backward, outside, operators, live[line]
+                )
             )
     return tuple(rows)
 
 
-def _modules(costs: list[Cost], peak: Peak, classes: dict[str, str]) -> tuple[ModuleCost, ...]:
+def _modules(costs: list[Cost], at_the_peak: AtThePeak, classes: Mapping[str, str]) -> tuple[ModuleCost, ...]:
     """Numbered modules are folded together if they are of one class, as the layers of a ModuleList are."""
     names = {*classes, *(cost.place.module for cost in costs)} - {""}
     folded = folded_names(names)
@@ -142,8 +163,8 @@ def _modules(costs: list[Cost], peak: Peak, classes: dict[str, str]) -> tuple[Mo
         if module:
             add(module, all=seconds_of(own), backward=seconds_of(c for c in own if c.phase == "backward"))
             sums[keys[module]]["own"] += seconds_of(own)
-    for item in peak.live:
-        add(item.place.module if item.place else "", live=item.block.nbytes)
+    for item, place in at_the_peak:
+        add(place.module if place else "", live=item.block.nbytes)
     total = seconds_of(costs)
     rows = [
         ModuleCost(*key, sizes[key], s["all"], s["all"] / total, s["own"], s["backward"], int(s["live"]))
@@ -153,35 +174,43 @@ def _modules(costs: list[Cost], peak: Peak, classes: dict[str, str]) -> tuple[Mo
     return tuple(sorted(rows, key=lambda row: (-row.seconds, row.name))[:MOST_ROWS])
 
 
-def _memory(peak: Peak, growth: tuple[Growth, ...]) -> Memory:
+def _memory(at_the_peak: AtThePeak, sources: Sources) -> tuple[dict[Kind, int], tuple[Held, ...]]:
     by_kind = dict.fromkeys(KINDS, 0)
     by_origin: Counter[tuple[Kind, Line | None, str]] = Counter()
-    for block, kind, place in peak.live:
+    for (block, kind, _), place in at_the_peak:
         by_kind[kind] += block.nbytes
         variable = re.match(r"(\w+)\S* \w+\[", block.name)  # "model", in "model.0.weight float32[4, 4]"
         older = f"held by {variable[1]}" if variable else "from before the step"
         by_origin[(kind, place.line, "") if place and place.lines else (kind, None, older)] += block.nbytes
     rows = [
-        Held(kind, n, line and line.location, name)
+        Held(kind, n, line and sources.locate(line), name)
         for (kind, line, name), n in by_origin.most_common(MOST_ROWS)
     ]
-    return Memory(peak.device, by_kind, tuple(rows), growth)
+    return by_kind, tuple(rows)
 
 
-def _notes(session: Session, stages: Stages, case: Case) -> Iterator[str]:
-    inspector = session.inspector
-    if session.stopped:
-        yield f"The program was stopped after {plural(session.steps.count, 'step')}, as asked."
-    elif session.limit is not None and session.steps.count < session.limit:
-        yield f"The program ended by itself before step {session.limit:,}."
-    if inspector.met_another_profiler:
+def _notes(recording: Recording, stages: Stages, case: Case, is_whole: bool) -> Iterator[str]:
+    ending, last = recording.ending, max(recording.beats, default=None)
+    if ending.waited_for_training:
+        yield (
+            f"The program looks as if it trains, so it was let run past model call {ending.limit:,}. But no "
+            "training came, so this report is about its model calls."
+        )
+    elif ending.was_stopped and last is not None:
+        yield f"The program was stopped after {plural(recording.beats[last][-1].step, 'step')}, as asked."
+    elif ending.limit is not None and (last is None or recording.beats[last][-1].step < ending.limit):
+        yield f"The program ended by itself before step {ending.limit:,}."
+    if case.slowdown:
+        first, later = map(format_seconds, case.slowdown[:2])
+        yield f"The steps get slower, from {first} in the first third to {later} in the last."
+    if recording.met_another_profiler:
         yield (
             "The program starts torch's profiler itself, and only one can run. From then on no step was "
             "inspected, so operators and memory may be missing. Switch that profiler off for the full report."
         )
-    elif not inspector.evidence.seconds:
+    elif not recording.inspections:
         yield "The program ended before a step could be inspected, so operators and memory are missing."
-    elif not inspector.evidence.whole:
+    elif not is_whole:
         yield (
             "A step was too long to inspect to its end, or met the compiler. Counts and memory cover a "
             "part of it."
@@ -199,5 +228,5 @@ def _notes(session: Session, stages: Stages, case: Case) -> Iterator[str]:
         yield f"The shares rest on {plural(len(stages.steady), 'sample')}, so they are rough. Run more steps."
     if (share := case.share(case.where(lambda cost: cost.phase == "optimizer"))) > 0.3:
         lesson = lesson_on("optimizer loop")
-        cure = f"Try `fused=True` (lesson {lesson}), or larger batches."
+        cure = f"Try a fused optimizer (lesson {lesson}), or larger batches."
         yield f"The optimizer takes {format_share(share)}. {cure}"

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, get_args
 
 from labkit.core.frames import Location
 from labkit.core.results import Result, with_text_only_of
+from labkit.diagnosis.account import Account
 from labkit.diagnosis.lanes import Lane
 from labkit.diagnosis.usage import Gpu, Rank, Work
 from labkit.machine.load import distrust
 from labkit.memory.result import Kind
+from labkit.recording.frames import Task
 from labkit.units import format_bytes, format_seconds, format_share, listed, plural, text_table, three_digits
 
 Phase = Literal["data", "forward", "backward", "optimizer", "other"]
@@ -196,6 +198,13 @@ class DiagnosedRun(Result):
     lanes: tuple[Lane, ...] = ()  # of a few steps
     operators: tuple[Work, ...] = ()  # by the host's time in them, the costliest first
     is_trace: bool = False  # read from the profiler's file, so there are no samples and no memory
+    account: Account | None = None  # None for a trace, and if no whole step was inspected
+    tasks: dict[Task, float] = field(default_factory=dict)  # seconds, inside a framework's `train` or `fit`
+
+    @property
+    def floor_seconds(self) -> float | None:
+        """The least time that a step's arithmetic and bytes could take on this machine."""
+        return self.account.floor_seconds if self.account else None
 
     @property
     def is_measured(self) -> bool:
@@ -239,6 +248,8 @@ class DiagnosedRun(Result):
             return f"Start with {first.place}: {first.kind}{cost}."
         if not self.is_measured:
             return "The run was too short to say where its time goes."
+        if self.account and not self.gpu:
+            return f"No known cause. {self.account.room}"
         return f"No known cause. {self.gpu.verdict if self.gpu else self._largest_phases}".strip()
 
     @property
@@ -323,7 +334,9 @@ class DiagnosedRun(Result):
         text += ["", "More in .findings:"] * (len(self.findings) > 3)
         text += [line for f in self.findings[3:] for line in _wrapped(f"{f.kind} at {f.where}", "   ")]
         text += ["", *_wrapped(stages and f"Run: {stages}"), *_wrapped(f"Phases: {phases}")]
-        text += _wrapped(self.arithmetic and f"Arithmetic: {self.arithmetic}")
+        tasks = ", ".join(f"{task} {self.percent(seconds)}" for task, seconds in self.tasks.items())
+        text += _wrapped(tasks and f"Tasks: {tasks}")
+        text += _wrapped(str(self.account or self.arithmetic and f"Arithmetic: {self.arithmetic}"))
         return "\n".join(
             [
                 *text,

@@ -1,4 +1,4 @@
-"""Chooses the training loop, and divides the run into imports, set-up, warm-up, the steady state and the rest."""
+"""Chooses the training loop, and divides the run into stages such as set-up and the steady state."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ def step_marker(beats: Mapping[Marker, Sequence[Beat]]) -> Marker | None:
     start = min((own[0].time for own in real.values()), default=0)
     end = max((own[-1].time for own in real.values()), default=0)
     last = {marker: own[-1] for marker, own in real.items()}
-    return max((m for m, b in last.items() if b.step <= WARM_UP or b.time - start >= (end - start) / 4), default=None)
+    return max(
+        (m for m, b in last.items() if b.step <= WARM_UP or b.time - start >= (end - start) / 4), default=None
+    )
 
 
 class Stages:
@@ -90,9 +92,11 @@ class Stages:
         return tuple(stages)
 
     def plain_steps(self) -> list[tuple[Beat, Beat]]:
-        """The steps of the steady state that labkit did not slow down. In a long run, one pair spans several."""
+        """The steps of the steady state that labkit did not slow down. A pair may span several."""
         steady = [(a, b) for a, b in itertools.pairwise(self.beats) if a.time >= self.start]
-        return [(a, b) for a, b in steady if self._was_watched(a.time, b.time) < (b.time - a.time) / 50] or steady
+        return [
+            (a, b) for a, b in steady if self._was_watched(a.time, b.time) < (b.time - a.time) / 50
+        ] or steady
 
     def step_seconds(self) -> float | None:
         """The average, since a pause in every tenth step is part of what a step costs."""

@@ -59,7 +59,7 @@ def slowdown_of(stages: Stages) -> Slowdown | None:
 
 
 def growth_of_the_process(stages: Stages) -> float:
-    """Bytes a step, or 0. A step's own tensors come and go, so this follows the lowest level in each quarter."""
+    """Bytes a step, or 0. A step's own tensors come and go, so this follows each quarter's lowest level."""
     samples = sorted((sample for sample in stages.steady if sample.resident), key=lambda sample: sample.time)
     if not stages.counted or stages.beats[-1].step < FEWEST_STEPS or len(samples) < 4:
         return 0.0

@@ -8,6 +8,11 @@ frames       a stack as plain data, and whose code each function is
 sources      questions to the source code that a recording holds, such as which loop a line is in
 seconds      a Counter of times
 
+trace        `Trace`, what the profiler saw, and the two ways to get one: `read_trace` and `trace_of`
+trace_events what each of the profiler's events is, and the builder that sorts them
+trace_files  the events of a file, and why a file cannot be read
+flops        an operator's arithmetic, from the shapes in a trace
+
 session      starts and ends the recording, and hears of model calls, backward passes and optimizer steps
 snapshots    copies a stack safely, even another thread's
 stacks       turns such a copy into plain data

@@ -36,7 +36,7 @@ def _values(value: Any) -> np.ndarray | None:
 def _filler(name: str, values: np.ndarray) -> np.ndarray | None:
     """Which positions of a batch of rows could be padding."""
     if values.ndim == 3 and values.dtype == bool:  # a vector at each position, which is zero in padding
-        return ~values.any(axis=2)
+        return np.asarray(~values.any(axis=2))
     if values.ndim != 2:
         return None
     if name.endswith("padding_mask"):  # torch's own masks mark the padding, and transformers' mark the rest
@@ -81,9 +81,7 @@ class Calls:
         self.kept: list[ModelCall] = []
         self._numbers, self._looks = Counter[Line](), Counter[Line]()
 
-    def hear(
-        self, module: nn.Module, line: Line, arguments: Callable[[], Arguments], may_look: bool
-    ) -> None:
+    def hear(self, module: nn.Module, line: Line, arguments: Callable[[], Arguments], may_look: bool) -> None:
         """A look runs operators, so none is taken while the profiler records."""
         if line not in self._numbers and len(self._numbers) >= MOST_LINES:
             return

@@ -15,6 +15,7 @@ from labkit.internals.operator_log import TensorSeen
 from labkit.memory.result import Block, Kind
 from labkit.recording.frames import Ownership, Stack
 from labkit.recording.seconds import Seconds
+from labkit.recording.trace import Trace
 
 WARM_UP = 2  # steps
 EARLIER_NODES = "nodes from earlier steps"
@@ -70,13 +71,12 @@ class Operator(NamedTuple):
     stretch: Stretch
     name: str
     seconds: float
+    time_ns: int = 0  # on the profiler's clock
     work: Work = Work()
     inputs: tuple[TensorSeen, ...] = ()
     first_argument: int = 0  # how many of the inputs are in it
     options: int = 0  # a digest of the arguments that are no tensors
     outputs: tuple[tuple[int, int], ...] = ()  # the address and bytes of each block that it left allocated
-    device_seconds: float = 0.0  # of the kernels and copies that it queued on a GPU
-    waited_seconds: float = 0.0  # the part of `seconds` in which the host waited for the GPU
 
 
 class Released(NamedTuple):
@@ -114,6 +114,8 @@ class Inspected:
     weights: frozenset[int] = frozenset()  # their addresses
     peak: Peak = Peak()
     graph_bytes: Mapping[Line, int] = field(default_factory=dict)  # saved for backward by a model's call
+    trace: Trace | None = None  # if a GPU was in use
+    marks: tuple[tuple[int, Stretch], ...] = ()  # with a trace: when each stretch ended, on its clock
 
 
 class Holdings(NamedTuple):

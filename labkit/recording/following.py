@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Protocol
 
+from labkit.internals.profiler import range_depth_change
 from labkit.recording.frames import Role, Stack
 from labkit.recording.stacks import Stacks, own_work
-from labkit.internals.profiler import range_depth_change
 
 Tracer = Callable[[FrameType, str, Any], Any]
 _CHANGES_PLACE = (Role.USERS, Role.MODULE, Role.OPTIMIZER, Role.DATA, Role.TASK)

@@ -59,6 +59,7 @@ class Role(enum.Enum):
 Task = Literal["training", "evaluation", "saving", "logging", "collation"]
 Framework = Literal["Trainer", "Lightning"]
 
+_LOGGER_CONNECTOR = "trainer.connectors.logger_connector.logger_connector._LoggerConnector"
 # The functions in which a training framework does each of its jobs.
 TASKS: dict[str, tuple[Framework, Task]] = {
     **{
@@ -82,7 +83,7 @@ TASKS: dict[str, tuple[Framework, Task]] = {
                 "loops.evaluation_loop._EvaluationLoop.run": "evaluation",
                 "trainer.trainer.Trainer.save_checkpoint": "saving",
                 "core.module.LightningModule.log": "logging",
-                "trainer.connectors.logger_connector.logger_connector._LoggerConnector.log_metrics": "logging",
+                f"{_LOGGER_CONNECTOR}.log_metrics": "logging",
                 "callbacks.progress.tqdm_progress.TQDMProgressBar.on_train_batch_end": "logging",
                 "callbacks.progress.rich_progress.RichProgressBar.on_train_batch_end": "logging",
             }

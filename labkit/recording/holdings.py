@@ -7,7 +7,7 @@ import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from types import FrameType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -16,11 +16,11 @@ from torch.optim import Optimizer
 from labkit.core.frames import variables_of
 from labkit.core.reach import Found, Walk, instances
 from labkit.core.values import grad_of
-from labkit.recording.names import ModuleNames
 from labkit.internals import nodes
-from labkit.internals.training import hook_count
 from labkit.internals.tensors import has_plain_memory, plainly
+from labkit.internals.training import hook_count
 from labkit.recording.data import Holdings
+from labkit.recording.names import ModuleNames
 
 _DATA_OBJECTS, _ITEMS_LOOKED_AT = 10_000, 64
 _CONTAINERS = (list, tuple, set, dict, deque, defaultdict, OrderedDict)
@@ -62,7 +62,9 @@ def _hooks(found: list[Found]) -> Counter[str]:
 
 def holdings_of(found: list[Found], step: int) -> Holdings:
     """Memory that several variables lead to is charged to the first, and a graph to the newest."""
-    held = Holdings(step, Counter(), Counter(), _hooks(found), {_variable(i) for i in found if i.nature.startswith("too")})
+    held = Holdings(
+        step, Counter(), Counter(), _hooks(found), {_variable(i) for i in found if i.nature.startswith("too")}
+    )
     counted: set[Any] = set()
 
     def charge(variable: str, value: Any) -> None:

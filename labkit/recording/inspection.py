@@ -22,15 +22,15 @@ from labkit.core import clock
 from labkit.core.devices import CPU, about, accelerators_in_use
 from labkit.core.frames import Line
 from labkit.core.trees import tensors_in
-from labkit.recording.seconds import Seconds
-from labkit.recording.data import EARLIER_NODES, Stretch
-from labkit.recording.frames import Role, Stack, role_of
-from labkit.recording.stacks import Stacks, own_work
 from labkit.internals import nodes, profiler
 from labkit.internals.kernels import recording_switch
 from labkit.internals.tensors import has_plain_memory
 from labkit.memory.inventory import Inventory, addresses_of
 from labkit.memory.recording import Are, Fact, Freed
+from labkit.recording.data import EARLIER_NODES, Stretch
+from labkit.recording.frames import Role, Stack, role_of
+from labkit.recording.seconds import Seconds
+from labkit.recording.stacks import Stacks, own_work
 
 # The profiler does not say how many events it holds, so they are estimated. Each takes about 2 KB and
 # 15 µs when the profiler stops. Past the limit the profiler is stopped, and places are still timed.
@@ -70,7 +70,9 @@ class Inspection:
     Nodes with a position below `old_nodes` are more than a step old.
     """
 
-    def __init__(self, before: Inventory, stacks: Stacks, stack: Stack, old_nodes: int, gave_up: Callable[[], None]) -> None:
+    def __init__(
+        self, before: Inventory, stacks: Stacks, stack: Stack, old_nodes: int, gave_up: Callable[[], None]
+    ) -> None:
         self.before, self._stacks = before, stacks
         self.graph_bytes: dict[Line, int] = {}
         self._model_line: Line | None = None
@@ -159,7 +161,9 @@ class Inspection:
         elif self._backward_at is None:
             self.go_back(Stretch(stack))
         else:  # Python that runs inside backward: a hook, a custom Function, or a checkpoint's second forward
-            self.go_back(Stretch(stack, self._backward_at, inside=self._current.inside or self._current.stack))
+            self.go_back(
+                Stretch(stack, self._backward_at, inside=self._current.inside or self._current.stack)
+            )
 
     def is_optimizing(self, stretch: Stretch) -> bool:
         """Whether this is the optimizer's own code, and not a closure that it has called."""
@@ -203,7 +207,7 @@ class Inspection:
         self._node_stacks.append(self._current.stack)
 
     def _maker_of(self, node: Any) -> Stack | None:
-        """The stack at which the node was made. None if that was before the inspection, or on another thread."""
+        """Where the node was made. None if that was before the inspection, or on another thread."""
         index = bisect_right(self._node_ends, position := nodes.position_of(node))
         return self._node_stacks[index] if self._first_node <= position < self._next_node else None
 

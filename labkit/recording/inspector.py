@@ -19,23 +19,25 @@ from labkit.core.frames import Line
 from labkit.core.interrupts import guarded
 from labkit.core.reach import Found
 from labkit.core.settings import no_collections
-from labkit.recording import holdings
-from labkit.recording.following import Follower
-from labkit.recording.inspection import EVENT_S, Inspection
-from labkit.recording.data import Holdings, Inspected, Marker
-from labkit.recording.frames import Role, Stack
-from labkit.recording.reading import read_inspection
-from labkit.recording.sources import Sources
-from labkit.recording.stacks import Stacks, own_work
 from labkit.internals import nodes, profiler
 from labkit.memory.inventory import inventory_of
 from labkit.memory.recording import Are
+from labkit.recording import holdings
+from labkit.recording.data import Holdings, Inspected, Marker
+from labkit.recording.following import Follower
+from labkit.recording.frames import Role, Stack
+from labkit.recording.inspection import EVENT_S, Inspection
+from labkit.recording.reading import read_inspection
+from labkit.recording.sources import Sources
+from labkit.recording.stacks import Stacks, own_work
 
 BUDGET = 0.03  # of the time so far, for all but the first two inspections
 SECOND_STEP_S = 0.04  # an inspection takes in a second step if that costs less, to see what is repeated
 PENDING_EVENTS = 15_000  # how long to wait for the backward pass of a model that runs with gradients
 MOST_RETRIES = 6
-MOST_LOGGED = 25_000  # operators and releases. Past this no further step is inspected
+MOST_LOGGED = (
+    25_000  # operators and releases, where a GPU's trace counts too. Past this no further step is inspected
+)
 FEWEST_LOOKS = 3  # at the variables, after steps 2, 4 and 8. Later ones must be quick, or fit into the budget
 QUICK_LOOK_S = 0.2
 _FIRST_STEP_HOLDS = {Marker.MODEL: 64, Marker.BACKWARD: 1}  # beats, before an optimizer's is given up on
@@ -77,7 +79,7 @@ class Inspector:
             self._spent += clock.now() - start
 
     def _can_afford(self, seconds: float) -> bool:
-        has_room = sum(len(done.log) for done in self.inspections) < MOST_LOGGED
+        has_room = sum(len(done.log) + 5 * len(done.marks) for done in self.inspections) < MOST_LOGGED
         return has_room and self._spent + seconds < BUDGET * (clock.now() - self._born)
 
     @contextmanager
@@ -109,7 +111,9 @@ class Inspector:
         with self._at_work():
             before = inventory_of(self.look_around(frame) if found is None else found)
             seen = self._stacks.here(_outside_labkit(frame, self._stacks))
-            self._open = Inspection(before, self._stacks, seen or Stack(), self._nodes_at_beats[0], self.interrupt)
+            self._open = Inspection(
+                before, self._stacks, seen or Stack(), self._nodes_at_beats[0], self.interrupt
+            )
             self._on_beat = on_beat
             self._starting = True
             try:

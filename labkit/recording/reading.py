@@ -7,16 +7,17 @@ from collections.abc import Iterator
 
 import torch
 
+from labkit.internals.kernels import TensorSpec, schema_of
 from labkit.internals.operator_log import OperatorEvent, Reader, TensorSeen
 from labkit.internals.profiler import AllocatorEvent, Mark, allocator_events
 from labkit.layers.costs import base_name, cost_of, flop_formula
 from labkit.layers.kernel_stats import NO_WORK
-from labkit.internals.kernels import TensorSpec, schema_of
 from labkit.memory.account import Account, devices_counted
 from labkit.memory.recording import Are
 from labkit.recording.data import FirstStep, Inspected, Live, Operator, Peak, Released, Stretch, Work
 from labkit.recording.frames import Stack
 from labkit.recording.inspection import Inspection, StepEnded
+from labkit.recording.trace import trace_of
 
 
 def _does_work(name: str) -> bool:
@@ -40,8 +41,9 @@ class _Reading:
 
     def read(self) -> Inspected:
         inspection = self._inspection
-        operators = self._reader.outermost_operators(on_gpu=inspection.activity is not None)
+        operators = self._reader.outermost_operators()
         waiting: list[OperatorEvent | AllocatorEvent] = []  # for the mark that says whose they are
+        marks = []
         for event in heapq.merge(operators, self._events, key=lambda event: event.time_ns):
             if not isinstance(event, Mark):
                 waiting.append(event)
@@ -51,6 +53,7 @@ class _Reading:
                 self._charge(fact, waiting)
                 self._stacks += [fact.stack] * (len(self._account.lives) - len(self._stacks))
                 waiting = []
+                marks.append((event.time_ns, fact))
             elif isinstance(fact, StepEnded):
                 self._first_step = self._first_step or self._counts()
             else:
@@ -65,6 +68,8 @@ class _Reading:
             frozenset(self._weights()),
             self._peak(),
             inspection.graph_bytes,
+            trace_of(inspection.profile) if inspection.activity else None,
+            tuple(marks) if inspection.activity else (),
         )
 
     def _counts(self) -> FirstStep:
@@ -99,12 +104,11 @@ class _Reading:
             stretch,
             event.name,
             event.seconds,
+            event.time_ns,
             self._work(event, sum(outputs.values())),
             outputs=tuple(outputs.items()),
-            device_seconds=event.device_seconds,
-            waited_seconds=event.waited_seconds,
         )
-        if stretch.backward_at is not None or event.node is None or self._inspection.is_optimizing(stretch):
+        if stretch.backward_at is not None or self._inspection.is_optimizing(stretch):
             return operator
         arguments, others = event.arguments()
         inputs = tuple(self._share(tensor) for argument in arguments for tensor in argument)
@@ -128,7 +132,9 @@ class _Reading:
 
     def _peak(self) -> Peak:
         stacks = {id(life): stack for life, stack in zip(self._account.lives, self._stacks, strict=False)}
-        live = tuple(Live(life.block, life.kind, stacks.get(id(life))) for life in self._account.at_the_peak())
+        live = tuple(
+            Live(life.block, life.kind, stacks.get(id(life))) for life in self._account.at_the_peak()
+        )
         return Peak(max(self._account.levels), ", ".join(map(str, self._devices)), live)
 
 

@@ -49,7 +49,7 @@ def _ladder(device: torch.device, threads: int) -> tuple[tuple[int, float], ...]
 
 
 def measure_machine(device: str, threads: int, dtypes: Collection[torch.dtype] | None) -> Machine:
-    """With `dtypes`, the roofs are measured too. More threads than cores would lower them, so not on those."""
+    """With `dtypes`, the roofs are measured too. They use no more threads than there are cores."""
     described, cores = host(device), limits.usable_cores()
     summary, on = replace(described, threads=threads).summary, described.device
     machine = Machine(summary, cores, threads, described.device_memory_bytes or described.memory_bytes)

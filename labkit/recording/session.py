@@ -105,7 +105,11 @@ class Session:
         dtypes = {one.work.dtype for one in operators if one.work.flops > LARGE_FLOPS} if operators else None
         others = {name: tuple(samples.kept) for name, samples in sampler.threads.items()}
         workers = {name: tuple(samples.kept) for name, samples in sorted(self._workers.samples.items())}
-        stacks = {sample.stack for lane in (sampler.samples.kept, *others.values(), *workers.values()) for sample in lane}
+        stacks = {
+            sample.stack
+            for lane in (sampler.samples.kept, *others.values(), *workers.values())
+            for sample in lane
+        }
         stacks |= {stretch.stack for done in inspector.inspections for stretch in done.seconds}
         functions = {frame.function for stack in stacks for frame in stack.frames}
         files = sorted({function.filename for function in functions if self.stacks.ownership.owns(function)})
@@ -283,7 +287,12 @@ class Session:
 
     def _release_tracing(self) -> None:
         """Take the trace function off, unless an inspection, the limit or a search for a loop needs it."""
-        if self._follower.journal is not None or self.inspector.is_paused or self._limit and self._limit.is_ending:
+        if (
+            self._follower.journal is not None
+            or self.inspector.is_paused
+            or self._limit
+            and self._limit.is_ending
+        ):
             return
         if self.steps.leading is Marker.LOOP:
             turns = self.steps.series.get(Marker.LOOP)

@@ -26,7 +26,9 @@ from typing import Any
 from labkit.core import clock
 from labkit.internals.autograd import module_call_code
 
-Entry = tuple[CodeType, int | None, int, dict[str, Any]]  # the code, its line, its instruction and its globals
+Entry = tuple[
+    CodeType, int | None, int, dict[str, Any]
+]  # the code, its line, its instruction and its globals
 Snapshot = tuple[list[Entry], list[Any]]  # innermost first, and the modules that are running
 
 _code, _lineno, _offset = map(attrgetter, ("f_code", "f_lineno", "f_lasti"))

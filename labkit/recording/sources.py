@@ -15,6 +15,16 @@ _STATEMENT_LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _LOOPS = (*_STATEMENT_LOOPS, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
 _ADDING = ("append", "appendleft", "extend", "add", "update", "insert", "put")
+# The running program asks some of these questions at every turn of a loop.
+_REMEMBERED: tuple[str, ...] = (
+    "_tree",
+    "_lines",
+    "_around",
+    "loop_around",
+    "heads_an_outer_loop",
+    "mentions",
+)
+_REMEMBERED += ("has_no_model", "is_in_the_last_loop")
 
 
 class Sources:
@@ -22,9 +32,7 @@ class Sources:
 
     def __init__(self, read: Callable[[str], str | None]) -> None:
         self._read = read
-        # The running program asks these at every turn of a loop.
-        slow = "_tree _lines _around loop_around heads_an_outer_loop has_no_model is_in_the_last_loop mentions"
-        vars(self).update({name: functools.cache(getattr(self, name)) for name in slow.split()})
+        vars(self).update({name: functools.cache(getattr(self, name)) for name in _REMEMBERED})
 
     def _tree(self, filename: str) -> ast.Module:
         # A cell's source can hold magics, which are no Python.
@@ -43,7 +51,11 @@ class Sources:
         pending: list[ast.AST] = [self._tree(line.filename)]
         while pending:
             node = pending.pop()
-            if getattr(node, "lineno", 0) <= line.lineno <= (getattr(node, "end_lineno", None) or sys.maxsize):
+            if (
+                getattr(node, "lineno", 0)
+                <= line.lineno
+                <= (getattr(node, "end_lineno", None) or sys.maxsize)
+            ):
                 found = [node] if isinstance(node, _SCOPES) else [*found, node]
                 pending += ast.iter_child_nodes(node)
         return found
@@ -93,7 +105,9 @@ class Sources:
         """The lines with a call, an attribute or a keyword argument whose whole code matches."""
         kinds = (ast.Call, ast.Attribute, ast.keyword)
         found = [
-            line for line, n in self._nodes(files) if isinstance(n, kinds) and re.fullmatch(pattern, ast.unparse(n))
+            line
+            for line, n in self._nodes(files)
+            if isinstance(n, kinds) and re.fullmatch(pattern, ast.unparse(n))
         ]
         return list(dict.fromkeys(found))
 
@@ -102,7 +116,9 @@ class Sources:
 
         def names(node: ast.AST) -> bool:
             while isinstance(node, ast.Subscript | ast.Call):
-                node = node.value if isinstance(node, ast.Subscript) else getattr(node.func, "value", ast.Pass())
+                node = (
+                    node.value if isinstance(node, ast.Subscript) else getattr(node.func, "value", ast.Pass())
+                )
             return variable == (getattr(node, "id", None) or getattr(node, "attr", None))
 
         def adds(node: ast.AST) -> bool:
@@ -110,21 +126,29 @@ class Sources:
                 return node.func.attr in _ADDING and names(node.func.value)
             if isinstance(node, ast.Assign):
                 targets = [part for target in node.targets for part in _parts(target) if names(part)]
-                return any(isinstance(t, ast.Subscript) or any(map(names, ast.walk(node.value))) for t in targets)
+                return any(
+                    isinstance(t, ast.Subscript) or any(map(names, ast.walk(node.value))) for t in targets
+                )
             return isinstance(node, ast.AugAssign) and names(node.target)
 
         def starts_afresh(line: Line) -> bool:
             """As `loss = f(x)` does before `loss = loss + penalty`, in the same loop or function."""
             scope = self.loop_around(line) or self._around(line)[0]
-            assignments = [node for node in ast.walk(scope) if isinstance(node, ast.Assign) and not adds(node)]
-            return any(names(part) for node in assignments for target in node.targets for part in _parts(target))
+            assignments = [
+                node for node in ast.walk(scope) if isinstance(node, ast.Assign) and not adds(node)
+            ]
+            return any(
+                names(part) for node in assignments for target in node.targets for part in _parts(target)
+            )
 
         return [line for line, node in self._nodes(files) if adds(node) and not starts_afresh(line)]
 
     def mentions(self, filename: str, word: str) -> bool:
         """Whether the file has a name, an attribute or an import with this word in it."""
         fields = ("id", "attr", "module")
-        return any(word in (getattr(n, f, None) or "") for n in ast.walk(self._tree(filename)) for f in fields)
+        return any(
+            word in (getattr(n, f, None) or "") for n in ast.walk(self._tree(filename)) for f in fields
+        )
 
     def locate(self, line: Line) -> Location:
         lines = self._lines(line.filename)

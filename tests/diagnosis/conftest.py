@@ -8,8 +8,8 @@ import torch
 from labkit import diagnose
 from labkit.core import clock
 from labkit.core.settings import preserved_state
-from labkit.recording import inspection, sampling
-from labkit.recording.snapshots import stack_from
+from labkit.recording import inspection, roofs, sampling
+from labkit.recording.data import Sample
 
 HEADER = "import copy, time, numpy as np, torch, torch.nn.functional as F; from torch import nn\n"
 
@@ -45,11 +45,13 @@ def spend(monkeypatch):
     monkeypatch.setattr(clock, "now", lambda: time[0])
     monkeypatch.setattr(inspection, "_NO_OPERATOR_S", -1)  # on this clock, operators take no time
     monkeypatch.setattr(sampling.Sampler, "start", lambda sampler: samplers.append(sampler))
+    monkeypatch.setattr(roofs, "_flops_per_s", lambda *_: 1e11)  # nor can the machine be measured
+    monkeypatch.setattr(roofs, "_ladder", lambda *_: ((2**20, 1e10),))
+    monkeypatch.setattr(roofs, "_crowding", lambda *_: 1.0)
 
     def spend(seconds):
         time[0] += seconds / 2
-        seen = samplers[-1]._stacks.read(stack_from(sys._getframe(1)))
-        samplers[-1]._taken(sampling.Sample(time[0], seconds, *seen))
+        samplers[-1].samples.add(Sample(time[0], seconds, samplers[-1]._stacks.here(sys._getframe(1))))
         time[0] += seconds / 2
 
     # As a library's function, so that its own lines are not taken for the user's.

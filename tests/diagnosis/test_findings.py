@@ -9,7 +9,8 @@ import torch
 from labkit.core import limits
 from labkit.diagnosis import reporting
 from labkit.diagnosis.costs import Cost
-from labkit.diagnosis.findings import remainder, switches
+from labkit.diagnosis.findings import remainder
+from labkit.recording import roofs
 
 LOOP = """
 torch.manual_seed(0)
@@ -61,11 +62,11 @@ def even_times(monkeypatch, spend):
     """Every operator and node takes the same time, but 100 times that if the test's `heavy` picks it."""
 
     def weigh(heavy):
-        def share_out(sampled, in_workers, evidence, *facts):
+        def share_out(sampled, others, evidence, *facts):
             for uses in evidence.uses.values():
                 for use in uses.values():
                     use.seconds = use.calls * 1e-6
-            costs = real(sampled, in_workers, evidence, *facts)
+            costs = real(sampled, others, evidence, *facts)
             counted = [cost for cost in costs if cost.operator or cost.node or heavy(cost)]
             return [
                 Cost(**vars(c) | {"seconds": 1e-4 if heavy(c) else 1e-8, "inspected": True}) for c in counted
@@ -152,9 +153,7 @@ def test_an_optimizer_that_loops_over_many_small_weights(run, even_times):
 def test_more_threads_than_cores_count_only_if_a_trial_is_slower(ratio, found, run, even_times, monkeypatch):
     even_times(lambda c: c.operator == "linear")
     monkeypatch.setattr(limits, "usable_cores", lambda: 1)
-    monkeypatch.setattr(
-        switches, "_seconds_of_product", lambda _: ratio if torch.get_num_threads() > 1 else 1
-    )
+    monkeypatch.setattr(roofs, "_crowding", lambda *_: ratio)
     result, _ = run(LOOP.format(before="trained = [model]; torch.set_num_threads(3)", body="loss = h.sum()"))
     assert [f.kind for f in result.findings if "set_num_threads" in f.location.text] == found
 

@@ -10,10 +10,10 @@ from labkit.diagnosis.costs import share_out
 from labkit.diagnosis.evidence import Evidence, Use
 from labkit.diagnosis.findings import find
 from labkit.diagnosis.findings.case import Case
-from labkit.recording.seconds import Seconds
-from labkit.recording.inspection import Stretch
-from labkit.recording.stacks import Place
 from labkit.internals.operator_log import outermost_operators
+from labkit.recording.inspection import Stretch
+from labkit.recording.seconds import Seconds
+from labkit.recording.stacks import Place
 
 TAGS = torch._C._profiler._EventType
 

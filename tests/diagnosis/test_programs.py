@@ -15,11 +15,11 @@ from labkit import diagnose, footprint
 from labkit.core.settings import preserved_state
 from labkit.core.values import identical
 from labkit.diagnosis.errors import NoTorchWork
-from labkit.recording import inspection
-from labkit.recording.snapshots import stack_of_thread
 from labkit.internals.autograd import global_hook_tables
 from labkit.internals.profiler import profiler_is_running
 from labkit.machine.processes import run_python
+from labkit.recording import inspection
+from labkit.recording.snapshots import stack_of_thread
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 

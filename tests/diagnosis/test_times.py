@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labkit.core.frames import Line
 from labkit.recording import sampling, steps
-from labkit.recording.stacks import Place
+from labkit.recording.data import Marker, Sample
+from labkit.recording.frames import Stack
 
 TRAINING = """
     class Rows(torch.utils.data.Dataset):
@@ -97,13 +97,9 @@ def test_a_generator_that_feeds_the_loop_is_waiting_for_data(run, spend):
 
 @given(st.lists(st.floats(1e-4, 1), min_size=1, max_size=400))
 def test_thinning_the_samples_keeps_their_total(lengths):
-    samples, most = sampling.Samples(), sampling.MOST_SAMPLES
-    sampling.MOST_SAMPLES = 32
-    try:
-        for time, seconds in enumerate(lengths):
-            samples.add(sampling.Sample(time, seconds, Place((Line("a.py", time),)), ""))
-    finally:
-        sampling.MOST_SAMPLES = most
+    samples = sampling.Samples(most=32)
+    for time, seconds in enumerate(lengths):
+        samples.add(Sample(time, seconds, Stack()))
     assert len(samples.kept) < 32 and sum(s.seconds for s in samples.kept) == pytest.approx(sum(lengths))
     assert [s.time for s in samples.kept] == sorted(s.time for s in samples.kept)
 
@@ -113,7 +109,7 @@ def test_thinning_the_samples_keeps_their_total(lengths):
     [("ab" * 5, 5), ("aaab" * 3, 9), ("x" + "a" * 5, 5), ("aaabbbb", 7), ("a" * 20_000, 20_000)],
 )
 def test_one_source_counts_the_steps_and_few_beats_are_kept(sources, count):
-    series = steps.Series(steps.Marker.OPTIMIZER, sources[0])
+    series = steps.Series(Marker.OPTIMIZER, sources[0])
     for time, source in enumerate(sources):
         series.hear(source, time)
     assert series.count == series.beats[-1].step == count and len(series.beats) <= steps.MOST_BEATS + 1

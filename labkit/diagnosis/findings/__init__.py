@@ -22,7 +22,16 @@ from collections import defaultdict
 from dataclasses import replace
 
 from labkit.core.frames import Location
-from labkit.diagnosis.findings import frameworks, needless, overhead, remainder, slowing, switches, threads, waste
+from labkit.diagnosis.findings import (
+    frameworks,
+    needless,
+    overhead,
+    remainder,
+    slowing,
+    switches,
+    threads,
+    waste,
+)
 from labkit.diagnosis.findings.case import WORTH_TELLING, Case
 from labkit.diagnosis.findings.growth import growing_process, growing_variables, weight_of
 from labkit.diagnosis.result import Finding
@@ -59,7 +68,11 @@ MEMORY_WEIGHT = 0.2  # the share of time that ranks equal with a finding about m
 def find(case: Case) -> tuple[Finding, ...]:
     """One finding for a line's time and one for its memory, the costliest first."""
     patterns = [finding for rule in RULES for finding in rule(case)]
-    memory = [*(f for f in patterns if f.share is None), *needless.unused_graphs(case), *growing_process(case)]
+    memory = [
+        *(f for f in patterns if f.share is None),
+        *needless.unused_graphs(case),
+        *growing_process(case),
+    ]
     by_line: dict[tuple[Location, str], list[Finding]] = defaultdict(list)
     for finding in [*(f for f in patterns if f.share is not None), *remainder.costly_lines(case)]:
         by_line[finding.location, finding.kind if finding.kind in _STAND_ALONE else ""].append(finding)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
 from labkit.core.frames import Line
@@ -73,13 +73,13 @@ class Case:
         """Its lesson is the one on `topic`, or else on `kind`."""
         claimed = set(costs)
         self.costs = [cost for cost in self.costs if cost not in claimed]
-        return Finding(kind, self.sources.locate(line), self.share(claimed), evidence, fix, lesson_on(topic or kind))
+        return Finding(
+            kind, self.sources.locate(line), self.share(claimed), evidence, fix, lesson_on(topic or kind)
+        )
 
     def lines_matching(self, pattern: str) -> list[Line]:
         return self.sources.lines_matching(self.files, pattern)
 
     def cause(self, pattern: str, costs: list[Cost]) -> Line:
         """The line whose code matches, such as a setting, if there is one. Else the costliest of these."""
-        return next(iter(self.lines_matching(pattern)), None) or costliest(
-            costs, lambda c: c.line
-        )
+        return next(iter(self.lines_matching(pattern)), None) or costliest(costs, lambda c: c.line)

@@ -34,10 +34,12 @@ _CURES: dict[tuple[Framework, Task], Cure] = {
     ),
     ("Trainer", "saving"): Cure(
         "save_steps|save_strategy",
-        'Raise `save_steps`, or pass `save_strategy="epoch"`. `save_only_model=True` leaves the optimizer out.',
+        'Raise `save_steps`, or pass `save_strategy="epoch"`. `save_only_model=True` leaves out '
+        "the optimizer.",
     ),
     ("Trainer", "logging"): Cure(
-        "logging_steps|logging_strategy|callbacks", "Raise `logging_steps`, or give `report_to` fewer trackers."
+        "logging_steps|logging_strategy|callbacks",
+        "Raise `logging_steps`, or give `report_to` fewer trackers.",
     ),
     ("Trainer", "collation"): Cure(
         "data_collator",
@@ -58,15 +60,18 @@ _CURES: dict[tuple[Framework, Task], Cure] = {
         "Raise `log_every_n_steps`, call `self.log` for fewer values, or pass `enable_progress_bar=False`.",
     ),
     ("Lightning", "collation"): Cure(
-        "collate_fn", "Prepare the examples once, so that `collate_fn` only stacks them. Or raise `num_workers`."
+        "collate_fn",
+        "Prepare the examples once, so that `collate_fn` only stacks them. Or raise `num_workers`.",
     ),
 }
 # What a Trainer calls the DataLoader's own arguments.
 TRAINERS_WORDS = {
     "`num_workers": "`dataloader_num_workers",
-    "`persistent_workers=True` to the DataLoader": "`dataloader_persistent_workers=True` to TrainingArguments",
+    "`persistent_workers=True` to the DataLoader": "`dataloader_persistent_workers=True`",
     "`pin_memory=True`": "`dataloader_pin_memory=True`",
-    "Pass `fused=True` to the optimizer, or `foreach=True` if it has no fused form": 'Pass `optim="adamw_torch_fused"`',
+    "Pass `fused=True` to the optimizer, or `foreach=True` if it has no fused form": (
+        'Pass `optim="adamw_torch_fused"`'
+    ),
 }
 
 
@@ -79,7 +84,9 @@ def jobs_beside_training(case: Case) -> Iterator[Finding]:
         if case.share(costs) < least:
             continue
         cure = _CURES[case.framework, task]
-        evidence = f"{task.capitalize()} takes {format_ratio(seconds_of(costs) / training)} as long as training."
+        evidence = (
+            f"{task.capitalize()} takes {format_ratio(seconds_of(costs) / training)} as long as training."
+        )
         if task != "evaluation":
             evidence += f" {where_the_time_is(costs)}"
         yield case.claim(costs, kind, _line_to_mend(case, task, costs), evidence, cure.fix)

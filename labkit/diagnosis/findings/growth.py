@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-
 from dataclasses import replace
 
 from labkit.core.frames import Line
@@ -28,7 +27,9 @@ def _rate(looks: list[tuple[int, int]]) -> float:
     return (last[1] - first[1]) / (last[0] - first[0])
 
 
-def growth_in(holdings: Sequence[Holdings], sources: Sources, files: list[str], ran: set[Line]) -> tuple[Growth, ...]:
+def growth_in(
+    holdings: Sequence[Holdings], sources: Sources, files: list[str], ran: set[Line]
+) -> tuple[Growth, ...]:
     found = []
     for variable in dict.fromkeys(name for look in holdings for name in look.nbytes):
         # A list that has become too long to look into is judged by the looks before that.
@@ -39,7 +40,9 @@ def growth_in(holdings: Sequence[Holdings], sources: Sources, files: list[str], 
         nodes = _rate([(look.step, look.nodes[variable]) for look in looks])
         if nbytes >= LEAST_BYTES or nodes >= 1:
             adding = [
-                line for name in reversed(variable.split(".")) for line in sources.lines_adding_to(files, name)
+                line
+                for name in reversed(variable.split("."))
+                for line in sources.lines_adding_to(files, name)
             ]
             line = next((line for line in adding if line in ran), next(iter(adding), None))
             # Batches can be longer a few times in a row by chance. Without a line, only many looks count.
@@ -87,7 +90,9 @@ def growing_process(case: Case) -> Iterator[Finding]:
     if case.process_growth <= 2 * sum(growth.bytes_per_step for growth in case.growth) or not case.all_costs:
         return
     unseen = sorted({name for look in case.recording.holdings for name in look.unseen})
-    adding = [(n, line) for n in unseen for line in case.sources.lines_adding_to(case.files, n.split(".")[-1])]
+    adding = [
+        (n, line) for n in unseen for line in case.sources.lines_adding_to(case.files, n.split(".")[-1])
+    ]
     caches = case.lines_matching(r"(functools\.)?lru_cache\((maxsize=)?None\)|functools\.cache")
     if adding:
         name, line = adding[0]

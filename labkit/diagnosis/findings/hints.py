@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from labkit.diagnosis.costs import Cost
 from labkit.diagnosis.findings.case import costliest
-from labkit.recording.data import EARLIER_NODES
 from labkit.diagnosis.places import AWAITING_WORKERS, STARTING_WORKERS
+from labkit.recording.data import EARLIER_NODES
 
 
 class Hint(NamedTuple):
@@ -84,8 +84,8 @@ _HINTS = (
     Hint(
         r"choice|permutation|randperm|shuffle",
         "shuffling",
-        "This shuffles every index. To draw a few, use `np.random.default_rng().choice(n, k, replace=False)`, "
-        "`random.sample(range(n), k)` or `torch.randint`.",
+        "This shuffles every index. To draw a few, use `random.sample(range(n), k)`, `torch.randint` "
+        "or `np.random.default_rng().choice(n, k, replace=False)`.",
     ),
     Hint(
         r"(arg)?sort",
@@ -137,9 +137,13 @@ def _with_no_known_cure(top: Cost) -> Hint:
         fix = f"No cure is known for `{top.operator}`. `xray` on this line alone says what bounds it."
         return Hint("", "costly line", fix)
     if called := top.called or top.call:
-        fix = f"No cure is known for `{called}`. See whether it can be given less data, or its result be kept."
+        fix = (
+            f"No cure is known for `{called}`. See whether it can be given less data, or its result be kept."
+        )
     else:
-        fix = "The time is in this line's own Python, such as a loop. Let an array or tensor operator do that."
+        fix = (
+            "The time is in this line's own Python, such as a loop. Let an array or tensor operator do that."
+        )
     return Hint("", "time outside operators", fix)
 
 

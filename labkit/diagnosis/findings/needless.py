@@ -98,7 +98,7 @@ def repeated_prefix(case: Case) -> Iterator[Finding]:
         elif grows:
             fix = "Keep each layer's keys and values in a cache, and give the model only the new token."
         else:
-            fix = "Keep each layer's keys and values in a cache. A window that slides needs relative positions."
+            fix = "Cache each layer's keys and values. For a window that slides, use relative positions."
         yield case.claim(
             costs,
             "prefix computed again",

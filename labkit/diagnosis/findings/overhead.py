@@ -6,7 +6,6 @@ import ast
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from labkit.core.frames import Line
 from labkit.diagnosis.accounting import SMALL_S
@@ -18,7 +17,7 @@ from labkit.diagnosis.operators import family_of, is_heavy
 from labkit.diagnosis.result import Finding
 from labkit.graphs.attribution import folded_names
 from labkit.recording.sources import is_recurrence
-from labkit.units import format_bytes, format_seconds, format_share, plural
+from labkit.units import format_bytes, format_seconds, plural
 
 MANY_TURNS, FULL_BATCH = 16, 8
 _READS_A_VALUE = ("item", "is_nonzero", "_local_scalar_dense")
@@ -48,12 +47,15 @@ def _rows(costs: list[Cost]) -> int:
 def _driver(cost: Cost, case: Case) -> tuple[Line, ast.AST] | None:
     """The innermost of the user's lines that is in a loop, with that loop."""
     return next(
-        ((line, loop) for line in reversed(cost.place.lines) if (loop := case.sources.loop_around(line))), None
+        ((line, loop) for line in reversed(cost.place.lines) if (loop := case.sources.loop_around(line))),
+        None,
     )
 
 
 def small_operators_in_a_loop(case: Case) -> Iterator[Finding]:
-    drivers = {cost: found for cost in case.costs if cost.phase != "optimizer" and (found := _driver(cost, case))}
+    drivers = {
+        cost: found for cost in case.costs if cost.phase != "optimizer" and (found := _driver(cost, case))
+    }
     for loop, all_in_it in grouped(drivers, lambda c: drivers[c][1]).items():
         # The loop over the steps holds every line, but only some of them run many times in one step.
         repeated = {c.place for c in all_in_it if c.calls >= MANY_TURNS and (c.operator or c.node)}
@@ -96,8 +98,7 @@ def tiny_batches(case: Case) -> Iterator[Finding]:
         and not case.where(lambda c: c.calls >= MANY_TURNS and c.node)
     ):
         sites = [cost.place.site for cost in layers if cost.place.site]
-        named = case.lines_matching(r"batch_size=[12]|(.*\.)?DataLoader\(\w+(, (?!batch_)\w+=[^,]*)*\)"
-        )
+        named = case.lines_matching(r"batch_size=[12]|(.*\.)?DataLoader\(\w+(, (?!batch_)\w+=[^,]*)*\)")
         yield case.claim(
             costs,
             "tiny batches",

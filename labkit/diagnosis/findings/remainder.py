@@ -42,9 +42,7 @@ def _natures(costs: list[Cost], case: Case) -> Iterator[tuple[Cost, Nature]]:
     if any(does_the_learning(cost.operator) for cost in operators if cost.phase == "forward"):
         usual = "model"
     for cost in costs:
-        if cost.node == EARLIER_NODES:
-            yield cost, "other"
-        elif cost.elsewhere:
+        if cost.node == EARLIER_NODES or cost.elsewhere:
             yield cost, "other"
         elif cost.phase == "optimizer" or (cost.place.in_layer and cost.phase != "data"):
             yield cost, "model"

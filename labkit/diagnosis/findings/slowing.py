@@ -44,7 +44,12 @@ def slowing_steps(case: Case) -> Iterator[Finding]:
             "its `.remove()`.",
         )
         yield finding if costs else replace(finding, share=None)
-    elif slowdown and line and costs and not any(c.place.in_layer or does_the_learning(c.operator) for c in costs):
+    elif (
+        slowdown
+        and line
+        and costs
+        and not any(c.place.in_layer or does_the_learning(c.operator) for c in costs)
+    ):
         before, after = map(format_seconds, slowdown.by_line[line])
         names = case.sources.names_on(line)
         piles = [f"`{g.variable}`" for g in case.growth if g.variable.rpartition(".")[2] in names]

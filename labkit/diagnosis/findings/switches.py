@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 
 import torch
 
-from labkit.core import clock, limits
-from labkit.core.settings import using_threads
 from labkit.core.trees import dtype_name
 from labkit.diagnosis.findings.case import WORTH_TELLING, Case, costliest, grouped
 from labkit.diagnosis.operators import family_of, is_heavy
-from labkit.diagnosis.result import Finding
 from labkit.diagnosis.places import ANOMALY_STACKS, COMPILING
+from labkit.diagnosis.result import Finding
 from labkit.units import format_ratio, plural
 
 _NAN_CHECKS = ("isnan", "_is_any_true", "ne", "any")
