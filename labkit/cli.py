@@ -12,14 +12,18 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from labkit.diagnosis.errors import CannotDiagnose
 from labkit.publish import PublishError
+from labkit.recording.trace_files import UnreadableTrace
 
 if TYPE_CHECKING:
     from labkit.core.results import Result
+    from labkit.diagnosis.lanes import Lane
+    from labkit.diagnosis.result import DiagnosedRun
     from labkit.machine import Host
 
 
@@ -30,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")
     try:
         return arguments.run(arguments) or 0
-    except (PublishError, CannotDiagnose, OSError, MemoryError) as error:
+    except (PublishError, CannotDiagnose, UnreadableTrace, OSError, MemoryError) as error:
         print(f"labkit {arguments.command}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -65,21 +69,70 @@ def _reproduce(arguments: argparse.Namespace) -> None:
 
 def _diagnose(arguments: argparse.Namespace) -> int:
     from labkit.diagnosis import program
+    from labkit.diagnosis.traces.paths import is_for_the_trace_reader, require_script
 
     words = (
         arguments.program[arguments.program[:1] == ["--"] :] if arguments.module is None else arguments.module
     )
     if not words:
         raise CannotDiagnose(
-            "Name the program, as in `labkit diagnose train.py` or `labkit diagnose -m train`."
+            "Name the program, as in `labkit diagnose train.py` or `labkit diagnose -m train`, or a "
+            "trace, as in `labkit diagnose trace.json.gz`."
         )
+    if arguments.module is None:
+        if is_for_the_trace_reader(_path(words[0])):
+            return _diagnose_traces(words, arguments)
+        require_script(Path(words[0]))
     rank = os.environ.get("RANK", "0") if os.environ.get("WORLD_SIZE", "1") != "1" else None
-    out = arguments.out and _checked_output(arguments.out, rank)
+    out, perfetto = _checked_outputs(arguments, rank)
     chosen = (program.script if arguments.module is None else program.module)(words[0], words[1:])
     if rank is not None:
         chosen = chosen._replace(name=f"{chosen.name}, rank {rank}")
     console = sys.stdout  # the program may replace it
-    return program.run_watched(chosen, arguments.steps, lambda result: _deliver(result, out, console))
+    return program.run_watched(chosen, arguments.steps, partial(_deliver_diagnosis, out, perfetto, console))
+
+
+def _diagnose_traces(words: Sequence[str], arguments: argparse.Namespace) -> int:
+    """A trace has no arguments of its own, so the command's options may also follow it."""
+    parser = argparse.ArgumentParser(prog="labkit diagnose")
+    parser.add_argument("traces", nargs="+", type=_path, metavar="TRACE")
+    _add_diagnose_options(parser.add_argument)
+    parser.parse_intermixed_args(words, arguments)
+    if arguments.steps:
+        raise CannotDiagnose("--steps stops a running program, and a trace is read whole. Leave it out.")
+    out, perfetto = _checked_outputs(arguments)
+
+    from labkit.diagnosis.traces.reporting import diagnose_traces
+
+    lanes: list[Lane] = []
+    result = diagnose_traces(arguments.traces, lanes.extend if perfetto else None)
+    _deliver_diagnosis(out, perfetto, sys.stdout, result, lanes)
+    return 0
+
+
+def _checked_outputs(
+    arguments: argparse.Namespace, rank: str | None = None
+) -> tuple[Path | None, Path | None]:
+    out, perfetto = (path and _checked_output(path, rank) for path in (arguments.out, arguments.perfetto))
+    if out and perfetto and out.resolve() == perfetto.resolve():
+        raise CannotDiagnose(f"--out and --perfetto both name {out}. Give each a file of its own.")
+    return out, perfetto
+
+
+def _deliver_diagnosis(
+    out: Path | None, perfetto: Path | None, console: TextIO, result: DiagnosedRun, lanes: Sequence[Lane] = ()
+) -> None:
+    """`lanes` are those of the whole run."""
+    from labkit.saving.perfetto import save_for_perfetto
+
+    below = f"The run has no timeline, so {perfetto} was not written.\n" if perfetto and not lanes else ""
+    try:
+        if perfetto and lanes:
+            below = (
+                f"Saved the timeline for Perfetto to {_write(partial(save_for_perfetto, lanes), perfetto)}\n"
+            )
+    finally:
+        _deliver(result, out, console, below)
 
 
 def _checked_output(path: Path, rank: str | None = None) -> Path:
@@ -93,8 +146,10 @@ def _checked_output(path: Path, rank: str | None = None) -> Path:
 
 def _deliver(result: Result, out: Path | None, console: TextIO, below: str = "") -> None:
     """Saved first, since printing fails once Ctrl-C has ended the `tee` that reads it."""
+    from labkit.saving import save
+
     try:
-        below += f"Saved to {_save(result, out)}\n" if out else ""
+        below += f"Saved to {_write(partial(save, result), out)}\n" if out else ""
     finally:
         try:
             console.write(f"\n{result}\n{below}")  # in one piece, since other ranks write too
@@ -103,13 +158,11 @@ def _deliver(result: Result, out: Path | None, console: TextIO, below: str = "")
             os.dup2(os.open(os.devnull, os.O_WRONLY), console.fileno())  # or Python tries again as it exits
 
 
-def _save(result: Result, out: Path) -> Path:
-    from labkit.saving import save
-
+def _write(save: Callable[[Path], Path], out: Path) -> Path:
     try:
-        return save(result, out)
+        return save(out)
     except FileExistsError:  # the program itself has written a file of that name meanwhile
-        return save(result, out.with_stem(f"{out.stem}.labkit"))
+        return save(out.with_stem(f"{out.stem}.labkit"))
 
 
 def _show(arguments: argparse.Namespace) -> None:
@@ -184,6 +237,12 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _add_diagnose_options(add: Callable[..., object]) -> None:
+    add("--steps", type=_steps, metavar="N", help="stop the program after N steps")
+    add("--out", type=_path, metavar="FILE", help="also save the report, as .json or as an .html page")
+    add("--perfetto", type=_path, metavar="FILE", help="also save the whole timeline, as JSON for Perfetto")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="labkit", description="A lab on why PyTorch code is fast or slow.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -200,12 +259,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--port", type=_port, help="default: the first free one from 8888")
     add("--no-browser", action="store_true", help="only print the address")
 
-    add = command("diagnose", _diagnose, "run a script once, and name the lines that make it slow")
-    add("--steps", type=_steps, metavar="N", help="stop the program after N steps")
-    add("--out", type=_path, metavar="FILE", help="also save the report, as .json or as an .html page")
+    add = command("diagnose", _diagnose, "run a script once or read its traces, and say what makes it slow")
+    _add_diagnose_options(add)
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and then its own arguments")
     add(
-        "program", nargs=argparse.REMAINDER, metavar="SCRIPT ...", help="a script, and then its own arguments"
+        "program",
+        nargs=argparse.REMAINDER,
+        metavar="SCRIPT ...",
+        help="a script and then its own arguments, or torch.profiler's traces (.json, .json.gz, or a folder)",
     )
 
     add = command("show", _show, "print a saved result, or set two saved diagnoses side by side")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 from typing import Any, overload
 
@@ -15,6 +17,7 @@ from labkit.diagnosis import source
 from labkit.diagnosis.errors import NoTorchWork
 from labkit.diagnosis.reporting import did_torch_work, report
 from labkit.diagnosis.result import DiagnosedRun
+from labkit.diagnosis.traces.reporting import diagnose_traces
 from labkit.diagnosis.watching.session import Session
 from labkit.diagnosis.watching.steps import Limit
 
@@ -77,15 +80,20 @@ class Diagnosing:
 @overload
 def diagnose() -> Diagnosing: ...
 @overload
+def diagnose(trace: str | os.PathLike[str], /, *ranks: str | os.PathLike[str]) -> DiagnosedRun: ...
+@overload
 def diagnose(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> DiagnosedRun: ...
 def diagnose(*args: Any, **kwargs: Any) -> Diagnosing | DiagnosedRun:
     """Run `fn(*args, **kwargs)` once, side effects included, and find the lines that make it slow.
 
     With no arguments it watches a block: `with diagnose() as run: ...`, and then `run.result`.
+    With paths it reads the traces that `torch.profiler` wrote, one for each rank.
     An error in `fn` is raised as usual. It carries the report so far, as a note and as `error.diagnosis`.
     """
     if not args and not kwargs:
         return Diagnosing()
+    if not kwargs and all(isinstance(path, str | os.PathLike) for path in args):
+        return diagnose_traces(map(Path, args))
     require_callable(args[0] if args else None, "diagnose")
     return _diagnose_call(Call(args[0], args[1:], kwargs), sys._getframe(1))
 

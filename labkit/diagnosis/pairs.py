@@ -46,6 +46,8 @@ def _timed(name: str, before: float | None, after: float | None, error: float = 
 
 def _sampling_error(run: DiagnosedRun, phase: Phase) -> float:
     """The relative standard error of a phase's share. It is about a third if nine samples fell into it."""
+    if run.is_trace:
+        return 0.0
     share = run.shares[phase]
     return math.sqrt((1 - share) / (share * run.samples)) if share and run.samples else math.inf
 
@@ -65,11 +67,16 @@ class SideBySide(Result):
         a, b = self.before, self.after
         rows = []
         if a.counts and b.counts:
-            rows += [
-                _exact("operators in a step", a.counts.operators, b.counts.operators),
-                _exact("allocations in a step", a.counts.allocations, b.counts.allocations),
-                _exact("allocated in a step", a.counts.allocated_bytes, b.counts.allocated_bytes, True),
-            ]
+            rows.append(_exact("operators in a step", a.counts.operators, b.counts.operators))
+            if a.counts.flops and b.counts.flops:
+                rows.append(_exact("FLOPs in a step", a.counts.flops, b.counts.flops))
+            if all(run.counts and (run.counts.allocations or not run.is_trace) for run in (a, b)):
+                rows += [
+                    _exact("allocations in a step", a.counts.allocations, b.counts.allocations),
+                    _exact("allocated in a step", a.counts.allocated_bytes, b.counts.allocated_bytes, True),
+                ]
+        if a.is_trace or b.is_trace:  # which does not say what is live
+            return rows
         rows.append(_exact("memory at the peak", a.memory.peak_bytes, b.memory.peak_bytes, True))
         kinds = [kind for kind, nbytes in a.memory.by_kind.items() if nbytes or b.memory.by_kind[kind]]
         rows += [
@@ -86,6 +93,14 @@ class SideBySide(Result):
             before, after = (run.shares[phase] * (run.step_seconds or 0) for run in (a, b))
             error = math.hypot(_sampling_error(a, phase), _sampling_error(b, phase))
             rows += [_timed(f"of that, {name}", before, after, error)] * bool(before or after)
+        if a.gpu and b.gpu:
+            shares = [{"busy": gpu.busy, **gpu.idle_shares} for gpu in (a.gpu, b.gpu)]
+            for key in shares[0]:
+                before, after = (100 * own.get(key, 0) for own in shares)
+                name = "GPU busy" if key == "busy" else f"GPU idle: {key}"
+                rows.append(
+                    Row(name, f"{before:.0f}%", f"{after:.0f}%", f"{round(after) - round(before):+} points")
+                )
         return rows
 
     @property
@@ -97,23 +112,24 @@ class SideBySide(Result):
                 "" if finding is None else "memory" if finding.share is None else format_share(finding.share)
             )
 
-        a, b = ({(f.kind, f.location.text): f for f in run.findings} for run in (self.before, self.after))
+        a, b = (
+            {(f.kind, f.location.text if f.has_line else f.call): f for f in run.findings}
+            for run in (self.before, self.after)
+        )
         rows = []
         for key, finding in (a | b).items():
             change = "gone" if key not in b else "new" if key not in a else "still there"
-            rows.append(
-                Row(f"{finding.location.place}: {finding.kind}", stake(a.get(key)), stake(b.get(key)), change)
-            )
+            rows.append(Row(f"{finding.place}: {finding.kind}", stake(a.get(key)), stake(b.get(key)), change))
         return rows
 
     @property
     def lines(self) -> list[Location]:
         """Those that the findings name, before and after."""
-        found = [finding.location for run in (self.before, self.after) for finding in run.findings]
+        found = [f.location for run in (self.before, self.after) for f in run.findings if f.has_line]
         return list({str(location): location for location in found}.values())
 
     def as_shown(self) -> Self:
-        runs = (replace(run, error="") for run in (self.before, self.after))
+        runs = (replace(run, error="", lanes=()) for run in (self.before, self.after))
         return type(self)(*(with_text_only_of((f.location for f in run.findings), run) for run in runs))
 
     @property

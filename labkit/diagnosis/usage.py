@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from labkit.core.frames import Location
+from labkit.diagnosis.lanes import shortened
 from labkit.units import format_seconds, format_share, listed, plural
 
 Cause = Literal["loader", "launches", "waits", "communication", "other"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
+NO_OPERATOR = "no operator in the trace"  # as for a captured graph, or a launch before the trace began
 BOUND = 0.85  # a GPU that computes for this share of the time sets the pace
 
 
@@ -58,7 +60,7 @@ class Gpu:
     def overview(self) -> str:
         return (
             f"busy {format_share(self.busy)} of {format_seconds(self.seconds)}, with "
-            f"{plural(self.kernels, 'kernel')} that take {format_seconds(self.kernel_seconds)}"
+            f"{plural(self.kernels, 'kernel')} of {format_seconds(self.kernel_seconds)} in all"
         )
 
     @property
@@ -76,10 +78,16 @@ class Gpu:
 
     @property
     def verdict(self) -> str:
-        top = listed([f"{work.name} ({self.percent(work)})" for work in self.by_operator[:3]])
+        has_operators = all(work.name != NO_OPERATOR for work in self.by_operator[:3])
+        works = (self.by_operator if has_operators else self.by_kernel)[:3]
+        top = listed([f"{shortened(work.name, 48)} ({self.percent(work)})" for work in works])
+        top = f"Its top kernels are {'those of ' if has_operators else ''}{top}."
         computes = f"computes for {format_share(self.computing)} of the time"
-        start = f"The run is GPU-bound: the GPU {computes}" if self.is_bound else f"The GPU {computes}"
-        return f"{start}, most of all for {top}." if top else f"{start}."
+        if self.is_bound:
+            return f"The run is GPU-bound: the GPU {computes}. {top}"
+        cause, share = max(self.idle_shares.items(), key=lambda pair: pair[1])
+        idle = f", and its largest idle share is {cause} ({share:.0%})" if share >= 0.01 else ""
+        return f"The GPU {computes}{idle}. {top}"
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,12 @@ _CATEGORIES = {
     "annotation": r"user_annotation",
     "python": r"python_function",
     "runtime": r"(\w+_)?(runtime|driver)",
-    "kernel": r"kernel|mtia_ccp_events|hpu_op",
+    "kernel": r"kernel",
     "copy": r"(\w+_)?memcpy",
     "memset": r"(\w+_)?memset",
 }
+# MTIA has one category for all that its device does.
+_ON_MTIA = {"dma_request": "copy", "event_record": "", "event_wait": ""}
 # Older releases file a `record_function` range under operators. An operator has a namespace, or is compiled.
 _OPERATOR = re.compile(
     r".*::|triton|cpp_|Torch-Compiled|CompiledFunction|## Call Compiled|record_param_comms"
@@ -68,6 +70,8 @@ def _classify(category: object, name: object) -> tuple[Any, str]:
     """The kind of an event, which is "" if it is of no use here, and its name."""
     text, lower = as_text(name), str(category).lower()
     kind = next((kind for kind, pattern in _CATEGORIES.items() if re.fullmatch(pattern, lower)), "")
+    if lower == "mtia_ccp_events":
+        return _ON_MTIA.get(text, "kernel"), text
     if kind in ("operator", "annotation") and _RANGE.match(text):
         return "step" if text.startswith(_STEP) else "annotation", text
     if kind == "operator" and not _OPERATOR.match(text):

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import gzip
 import json
+import re
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from labkit.recording.trace_events import Builder, as_text
 from labkit.units import format_bytes
 
 MOST_BYTES = 2 * 2**30  # of JSON, once it is unpacked
-SUFFIXES = (".json", ".json.gz")
 _GZIP, _CHUNK_BYTES = b"\x1f\x8b", 2**20
+_BAD_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
+_EXPORT = re.compile(rb'"otherData":\s*\{\s*"writer":\s*"labkit"')
 _HOW_TO_RECORD = (
     'Record one with `torch.profiler.profile`, and save it with `export_chrome_trace("trace.json")`.'
 )
@@ -24,11 +26,30 @@ class UnreadableTrace(ValueError):
     """The file is damaged, is too large, or is no trace of torch's profiler."""
 
 
-def _content(path: Path) -> bytes:
-    """A packed file is measured first and nothing of it is kept, so one that is too large takes no memory."""
+def _opened(path: Path) -> gzip.GzipFile | IO[bytes]:
+    """The content says whether it is packed, since a browser may unpack a download and keep its name."""
     with path.open("rb") as file:
         is_packed = file.read(len(_GZIP)) == _GZIP
-    with gzip.open(path) if is_packed else path.open("rb") as content:
+    return gzip.open(path) if is_packed else path.open("rb")
+
+
+def what_trace(path: Path) -> str:
+    """What kind of trace the file begins like, and what reads it. It is "" for any other file."""
+    try:
+        with _opened(path) as file:
+            head = file.read(_CHUNK_BYTES).replace(b"\0", b"")  # which leaves the ASCII of UTF-16
+    except _BAD_GZIP:
+        return "a truncated or damaged gzip file. If it is a trace, copy it again for `labkit diagnose`"
+    if _EXPORT.search(head):
+        return "a timeline that labkit exported. Open it in Perfetto"
+    is_trace = re.search(rb'"(traceEvents|ph)"\s*:', head)
+    return f"a profiler's trace. Read it with `labkit diagnose {path}`" if is_trace else ""
+
+
+def _content(path: Path) -> bytes:
+    """A packed file is measured first and nothing of it is kept, so one that is too large takes no memory."""
+    with _opened(path) as content:
+        is_packed = isinstance(content, gzip.GzipFile)
         size = 0 if is_packed else path.stat().st_size
         while is_packed and size <= MOST_BYTES and (chunk := content.read(_CHUNK_BYTES)):
             size += len(chunk)
@@ -70,7 +91,7 @@ def _parse(path: Path, builder: Builder) -> Any:
         return json.loads(_content(path), object_hook=take, strict=False)
     except UnreadableTrace:
         raise
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except _BAD_GZIP as error:
         raise UnreadableTrace(
             f"{path} is a truncated or damaged gzip file ({error}). {_COPY_AGAIN}"
         ) from None
@@ -93,6 +114,8 @@ def read_events(path: Path, builder: Builder) -> dict[str, Any]:
     header = document if isinstance(document, dict) else {}
     if not builder.is_empty:
         return header
+    if header.get("otherData") == {"writer": "labkit"}:
+        raise UnreadableTrace(f"{path} is {what_trace(path)}.")
     if "traceEvents" in header:
         raise UnreadableTrace(
             f"{path} is a Chrome trace with no operator or kernel of torch's in it. Another tool wrote it, "

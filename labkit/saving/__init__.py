@@ -1,7 +1,8 @@
 """`save` and `load`: any instrument's result as a file.
 
 `files` is the format and its errors, `encoding` turns a result into JSON's types and back, `cells` names the
-notebook cells that it cites, and `destination` says which files may be replaced.
+notebook cells that it cites, `destination` says which files may be replaced, and `perfetto` exports a
+timeline.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ from pathlib import Path
 _HEAD_BYTES = 2048
 _SAVED = re.compile(
     r'\s*\{\s*"format":\s*\d+,\s*"kind":\s*"\w+",\s*"provenance":'
+    r'|\s*\{\s*"otherData":\s*\{\s*"writer":\s*"labkit"'
     r"|\s*<!doctype html>.*?<title>labkit: ",
     re.DOTALL,
 )
@@ -23,7 +24,7 @@ def _is_empty_or_saved(path: Path) -> bool:
 
 
 def require_replaceable(path: Path) -> None:
-    """Raise an OSError unless `path` is new, or holds a result that labkit saved."""
+    """Raise an OSError unless `path` is new, or holds a result or a timeline that labkit saved."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give a file name, such as {path / 'result.json'}.")
     if path.exists() and not (path.is_file() and _is_empty_or_saved(path)):

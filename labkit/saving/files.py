@@ -14,6 +14,7 @@ from typing import Any
 from labkit.core.results import Provenance, Result
 from labkit.files import read_text, replace_file
 from labkit.machine import host
+from labkit.recording.trace_files import what_trace
 from labkit.saving.cells import notebook_name, with_cells_named
 from labkit.saving.destination import require_replaceable
 from labkit.saving.encoding import decode, encode
@@ -96,6 +97,8 @@ def save(result: Result, path: str | os.PathLike[str]) -> Path:
 def _document(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}. Give the path that `save` wrote.")
+    if trace := what_trace(path):
+        raise UnreadableResult(f"{path} is no saved result. It is {trace}.")
     try:
         text = read_text(path)
         embedded = _IN_A_PAGE.search(text) if text.lstrip().startswith("<") else None

@@ -12,10 +12,10 @@ from labkit.diagnosis.result import PHASE_NAMES, PHASES, DiagnosedRun, Span
 from labkit.units import format_seconds, time_unit
 from labkit.views.base import figure, html, render
 from labkit.views.charts import label, new_figure, with_warning
-from labkit.views.colours import PALETTE
+from labkit.views.lanes import ACTIVITY_COLOURS, drawing_of
 from labkit.views.memory import KIND_COLOURS
 
-PHASE_COLOURS = dict(zip(PHASES, [PALETTE[i] for i in (1, 0, 6, 2, 8)], strict=True))
+PHASE_COLOURS = {phase: ACTIVITY_COLOURS[phase] for phase in PHASES}
 
 
 class Column(NamedTuple):
@@ -60,6 +60,8 @@ def _html(result: DiagnosedRun) -> str:
         phase_names=PHASE_NAMES,
         phase_colours=PHASE_COLOURS,
         kind_colours=KIND_COLOURS,
+        activity_colours=ACTIVITY_COLOURS,
+        drawing=drawing_of(result.lanes),
     )
 
 
@@ -89,7 +91,9 @@ def _figure(result: DiagnosedRun) -> go.Figure:
     if not (spans := result.timeline):
         return _phase_bars({result.name: result}, f"Where the time of {result.name} goes")
     unit, size = time_unit(ceiling := _ceiling(result))
-    title = f"Each step of {result.name}, by phase (pale: warm-up or inspected)"
+    title = (
+        f"Each step of {result.name}, by phase{'' if result.is_trace else ' (pale: warm-up or inspected)'}"
+    )
     chart = new_figure(title, "step (count)", f"time of a step ({unit})", device=result.machine)
     for phase, name in PHASE_NAMES.items():
         chart.add_bar(

@@ -32,6 +32,7 @@ PHRASES = {
     "growing memory": "Memory that grows",
     "half precision": "bfloat16",
     "indexing in a loop": "`unbind`",
+    "launch-bound": "records a sequence of launches once",
     "loop over elements": "`vmap` turns a function of one row",
     "optimizer loop": "foreach",
     "oversized temporary": "temporary",
@@ -68,7 +69,7 @@ def test_the_lesson_has_the_phrase_that_stands_for_the_finding(topic):
 
 
 def test_every_entry_is_one_that_a_rule_uses():
-    assert PHRASES.keys() == LESSONS.keys() <= set(strings_in("diagnosis/findings"))
+    assert PHRASES.keys() == LESSONS.keys() <= set(strings_in("diagnosis/findings", "diagnosis/gpu"))
 
 
 def test_no_instrument_names_a_lesson_past_the_table():

@@ -17,6 +17,7 @@ LESSONS = {
     "growing memory": "13",
     "half precision": "11",
     "indexing in a loop": "13",
+    "launch-bound": "04",
     "loop over elements": "10",
     "optimizer loop": "11",
     "oversized temporary": "08",
