@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from labkit.diagnosis.account import PARTS, Account, Part
 from labkit.diagnosis.costs import Cost
 from labkit.diagnosis.evidence import Evidence
-from labkit.diagnosis.on_gpu import Timed
+from labkit.diagnosis.gpu_times import Timed
 from labkit.recording.data import Roofs
 from labkit.recording.seconds import Seconds
 

@@ -11,7 +11,7 @@ import torch
 
 from labkit.core.frames import Line
 from labkit.diagnosis.dataflow import Dataflow, Remark, Run
-from labkit.diagnosis.on_gpu import Timed, with_gpu_times
+from labkit.diagnosis.gpu_times import Timed, with_gpu_times
 from labkit.diagnosis.operators import family_of
 from labkit.diagnosis.places import Place, Places, recomputes
 from labkit.internals.operator_log import TensorSeen

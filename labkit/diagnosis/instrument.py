@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 from typing import Any, overload
 
@@ -14,7 +16,7 @@ from labkit.core.settings import no_collections
 from labkit.diagnosis.errors import NoTorchWork
 from labkit.diagnosis.reporting import Diagnosis, did_torch_work
 from labkit.diagnosis.result import DiagnosedRun
-from labkit.recording.data import Recording
+from labkit.diagnosis.traces.reporting import diagnose_traces
 from labkit.recording.frames import Ownership
 from labkit.recording.limit import Limit
 from labkit.recording.session import Session
@@ -33,7 +35,7 @@ class Diagnosing:
         self._name, self._roots = name, roots or {}
         self._session: Session | None = None
         self._result: DiagnosedRun | None = None
-        self.recording: Recording | None = None
+        self.diagnosis: Diagnosis | None = None
 
     @property
     def result(self) -> DiagnosedRun:
@@ -69,7 +71,8 @@ class Diagnosing:
             recording = session.recording(_in_words(error) if error else "", earlier_imports)
             if error is None and not did_torch_work(recording):
                 raise NoTorchWork(self._name, "ran no torch operator on this thread")
-            self.recording, self._result = recording, Diagnosis(recording).report(self._name)
+            self.diagnosis = Diagnosis(recording)
+            self._result = self.diagnosis.report(self._name)
         return self._result
 
     def __enter__(self) -> Diagnosing:
@@ -85,15 +88,20 @@ class Diagnosing:
 @overload
 def diagnose() -> Diagnosing: ...
 @overload
+def diagnose(trace: str | os.PathLike[str], /, *ranks: str | os.PathLike[str]) -> DiagnosedRun: ...
+@overload
 def diagnose(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> DiagnosedRun: ...
 def diagnose(*args: Any, **kwargs: Any) -> Diagnosing | DiagnosedRun:
     """Run `fn(*args, **kwargs)` once, side effects included, and find the lines that make it slow.
 
     With no arguments it watches a block: `with diagnose() as run: ...`, and then `run.result`.
+    With paths it reads the traces that `torch.profiler` wrote, one for each rank.
     An error in `fn` is raised as usual. It carries the report so far, as a note and as `error.diagnosis`.
     """
     if not args and not kwargs:
         return Diagnosing()
+    if not kwargs and all(isinstance(path, str | os.PathLike) for path in args):
+        return diagnose_traces(map(Path, args))
     require_callable(args[0] if args else None, "diagnose")
     return _diagnose_call(Call(args[0], args[1:], kwargs), sys._getframe(1))
 

@@ -28,7 +28,10 @@ from labkit.units import listed
 
 if TYPE_CHECKING:
     from labkit.diagnosis.instrument import Diagnosing
+    from labkit.diagnosis.lanes import Lane
     from labkit.diagnosis.result import DiagnosedRun
+
+Deliver = Callable[["DiagnosedRun", "Sequence[Lane]"], None]  # a result, and the lanes of the whole run
 
 _LABKIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -98,10 +101,11 @@ def module(name: str, arguments: Sequence[str]) -> Program:
 
 
 class _Run:
-    def __init__(self, program: Program, steps: int | None, deliver: Callable[[DiagnosedRun], None]) -> None:
+    def __init__(self, program: Program, steps: int | None, deliver: Deliver) -> None:
         self._program, self._steps, self._deliver = program, steps, deliver
         self._watching: Diagnosing | None = None
         self._result: DiagnosedRun | None = None
+        self._lanes: Sequence[Lane] = ()
         self._started, self._imports, self._is_cut = time.perf_counter(), 0.0, False
         self._cutter = Cutter(self._report) if steps else None
 
@@ -121,6 +125,8 @@ class _Run:
         if watching is not None:
             with self._cutter.files.exempt() if self._cutter else nullcontext():
                 self._result = watching.finish(error, self._imports)
+            assert watching.diagnosis
+            self._lanes = watching.diagnosis.lanes
         if self._is_cut and self._cutter and self._result and (spared := self._cutter.files.spared):
             names = listed([os.path.basename(path) for path in spared[:5]] + ["more"] * (len(spared) > 5))
             note = f"The program changed only copies of {names}. Yours are as they were."
@@ -137,7 +143,7 @@ class _Run:
 
     def _report(self) -> None:
         if self._result is not None:
-            self._deliver(self._result)
+            self._deliver(self._result, self._lanes)
 
     def run(self) -> int:
         error, process = None, os.getpid()
@@ -166,7 +172,7 @@ class _Run:
         return status
 
 
-def run_watched(program: Program, steps: int | None, deliver: Callable[[DiagnosedRun], None]) -> int:
+def run_watched(program: Program, steps: int | None, deliver: Deliver) -> int:
     """Hands the result to `deliver`, and returns the exit status. An error is printed as Python prints it.
 
     With `steps`, a program that reaches that step or fails ends the process, so this does not return.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -10,10 +11,11 @@ from labkit.core.frames import Line
 from labkit.diagnosis.accounting import account_of
 from labkit.diagnosis.costs import Cost, Program, share_out
 from labkit.diagnosis.evidence import Evidence
-from labkit.diagnosis.findings import find
 from labkit.diagnosis.findings.case import Case, grouped, seconds_of
 from labkit.diagnosis.findings.growth import growth_in
 from labkit.diagnosis.findings.lessons import lesson_on
+from labkit.diagnosis.findings.ranking import find
+from labkit.diagnosis.gpu_step import GpuStep
 from labkit.diagnosis.lanes import Lane, few_steps
 from labkit.diagnosis.others import Others
 from labkit.diagnosis.places import Place, Places
@@ -46,7 +48,7 @@ def did_torch_work(recording: Recording) -> bool:
 
 class Diagnosis:
     def __init__(self, recording: Recording) -> None:
-        self._recording, self._sources = recording, Sources(recording.sources.get)
+        self.recording, self._sources = recording, Sources(recording.sources.get)
         self._places = places = Places(recording.ownership, self._sources)
         self._stages = stages = Stages(recording, places)
         self._evidence = Evidence(recording.inspections, places)
@@ -60,13 +62,19 @@ class Diagnosis:
         self._costs = share_out(others.loops_time(stages.steady), others, self._evidence, self._program)
         self._phases = {cost.place: cost.phase for cost in self._costs if cost.phase != "backward"}
         self._lanes = Lanes(recording, places, self._sources, self._phases)
+        traced = (
+            GpuStep(done, self._evidence, self._sources) for done in recording.inspections if done.trace
+        )
+        self._gpu_step = next((step for step in traced if step.gpu), None)
 
+    @functools.cached_property
     def lanes(self) -> list[Lane]:
-        """Of the whole run."""
-        return self._lanes.of_the_whole_run(self._stages)
+        """Of the whole run. The GPU's lanes cover the inspected step alone."""
+        on_gpu = self._gpu_step.lanes(self.recording.started) if self._gpu_step else ()
+        return [*self._lanes.of_the_whole_run(self._stages), *on_gpu]
 
     def _case(self) -> Case:
-        recording, program, peak = self._recording, self._program, self._evidence.peak
+        recording, program, peak = self.recording, self._program, self._evidence.peak
         busiest = (
             line.filename for place in grouped(self._costs, lambda c: c.place) for line in place.lines[::-1]
         )
@@ -89,7 +97,9 @@ class Diagnosis:
         )
 
     def report(self, name: str) -> DiagnosedRun:
-        recording, stages, costs, case = self._recording, self._stages, self._costs, self._case()
+        recording, stages, costs, case = self.recording, self._stages, self._costs, self._case()
+        on_gpu = self._gpu_step
+        shown = on_gpu.period(recording.started) if on_gpu else self._lanes.early_steps(stages)
         counted, first = stages.counted, self._evidence.first_step
         account = account_of(costs, self._evidence, recording.machine.roofs, case.step_seconds)
         live = [
@@ -109,13 +119,14 @@ class Diagnosis:
             modules=_modules(costs, live, recording.module_classes),
             lines=_lines(costs, live, self._sources),
             memory=Memory(self._evidence.peak.device, *_memory(live, self._sources), case.growth),
-            findings=find(case),
+            findings=find(case, on_gpu.findings(case.step_seconds) if on_gpu and case.step_seconds else ()),
             timeline=stages.timeline(self._phases),
             counts=Counts(*first, account.flops if account else 0) if first else None,
             error=recording.ending.error,
-            notes=tuple(_notes(recording, stages, case, self._evidence.whole)),
+            notes=(*_notes(recording, stages, case, self._evidence.whole), *_gpu_notes(on_gpu, case)),
             disturbed=recording.disturbed,
-            lanes=few_steps(self.lanes(), self._lanes.early_steps(stages)),
+            lanes=few_steps(self.lanes, shown),
+            gpu=on_gpu.gpu if on_gpu else None,
             account=account,
             tasks={task: seconds_of(own) for task, own in tasks.items() if task},
         )
@@ -187,6 +198,14 @@ def _memory(at_the_peak: AtThePeak, sources: Sources) -> tuple[dict[Kind, int], 
         for (kind, line, name), n in by_origin.most_common(MOST_ROWS)
     ]
     return by_kind, tuple(rows)
+
+
+def _gpu_notes(step: GpuStep | None, case: Case) -> Iterator[str]:
+    if step and case.step_seconds:
+        yield (
+            "The GPU's figures are from an inspected step, in which the host is slower. In the other steps "
+            f"the GPU computes for about {format_share(step.busy_in(case.step_seconds))} of the time."
+        )
 
 
 def _notes(recording: Recording, stages: Stages, case: Case, is_whole: bool) -> Iterator[str]:

@@ -26,6 +26,7 @@ PHASE_NAMES: dict[Phase, str] = {
     "other": "the rest",
 }
 NO_LINE = Location("", 0, "")  # of a finding in a trace that has no stacks
+WORTH_TELLING = 0.1  # of the time. Curing less gains under 1.11×
 _WIDTH = 110
 _LEAST = 0.005  # a smaller share would be shown as 0%
 
@@ -248,7 +249,7 @@ class DiagnosedRun(Result):
             return f"Start with {first.place}: {first.kind}{cost}."
         if not self.is_measured:
             return "The run was too short to say where its time goes."
-        if self.account and not self.gpu:
+        if self.account:
             return f"No known cause. {self.account.room}"
         return f"No known cause. {self.gpu.verdict if self.gpu else self._largest_phases}".strip()
 

@@ -116,6 +116,7 @@ class Inspected:
     graph_bytes: Mapping[Line, int] = field(default_factory=dict)  # saved for backward by a model's call
     trace: Trace | None = None  # if a GPU was in use
     marks: tuple[tuple[int, Stretch], ...] = ()  # with a trace: when each stretch ended, on its clock
+    clock_offset: float = 0.0  # add it to a time of the profiler's to get one of the samples'
 
 
 class Holdings(NamedTuple):

@@ -82,6 +82,7 @@ class Inspection:
         self.nodes: Counter[Stretch] = Counter()
         self.marks: list[Stretch | Fact | StepEnded] = []  # a Stretch comes after the operators that it ran
         self.profile: Any = None
+        self.first_mark_at = 0.0
         self.events = self.steps = 0
         self.whole = True  # whether the profiler saw all of it
         self.compiled = False
@@ -128,6 +129,7 @@ class Inspection:
         if self._recording:
             with self._range(f"{profiler.MARK}{len(self.marks)}"):
                 self.marks.append(fact)
+            self.first_mark_at = self.first_mark_at or clock.now()
 
     @own_work
     def _released(self, address: Any) -> None:

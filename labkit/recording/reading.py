@@ -70,6 +70,8 @@ class _Reading:
             inspection.graph_bytes,
             trace_of(inspection.profile) if inspection.activity else None,
             tuple(marks) if inspection.activity else (),
+            inspection.first_mark_at
+            - next((e.time_ns for e in self._events if isinstance(e, Mark)), 0) / 1e9,
         )
 
     def _counts(self) -> FirstStep:

@@ -77,7 +77,7 @@ class Sources:
         return line.lineno == outer.lineno or (jumps_to_body and line.lineno == first.lineno)
 
     def in_training_loop(self, lines: list[Line]) -> bool:
-        """Whether one of these nested calls, innermost first, is in a loop that also holds a backward pass."""
+        """Whether one of these nested calls, innermost first, is in a loop with a backward pass."""
 
         def has_backward(node: ast.AST) -> bool:
             return any(getattr(inner, "attr", "") == "backward" for inner in ast.walk(node))

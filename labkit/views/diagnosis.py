@@ -7,15 +7,25 @@ from typing import NamedTuple
 
 import plotly.graph_objects as go
 
+from labkit.diagnosis.account import Part
 from labkit.diagnosis.pairs import SideBySide
 from labkit.diagnosis.result import PHASE_NAMES, PHASES, DiagnosedRun, Span
 from labkit.units import format_seconds, time_unit
 from labkit.views.base import figure, html, render
 from labkit.views.charts import label, new_figure, with_warning
-from labkit.views.colours import PALETTE
+from labkit.views.lanes import ACTIVITY_COLOURS, drawing_of
 from labkit.views.memory import KIND_COLOURS
 
-PHASE_COLOURS = dict(zip(PHASES, [PALETTE[i] for i in (1, 0, 6, 2, 8)], strict=True))
+PHASE_COLOURS = {phase: ACTIVITY_COLOURS[phase] for phase in PHASES}
+PART_COLOURS: dict[Part, str] = {
+    "at the roof": "#009e73",
+    "kernels below their roof": "#e69f00",
+    "small operators": "#2b83c6",
+    "Python": "#8f7ee7",
+    "data": "#d55e00",
+    "waiting": "#cc79a7",
+    "other steps' work": "#8b939c",
+}
 
 
 class Column(NamedTuple):
@@ -59,7 +69,10 @@ def _html(result: DiagnosedRun) -> str:
         ceiling=ceiling,
         phase_names=PHASE_NAMES,
         phase_colours=PHASE_COLOURS,
+        part_colours=PART_COLOURS,
         kind_colours=KIND_COLOURS,
+        activity_colours=ACTIVITY_COLOURS,
+        drawing=drawing_of(result.lanes),
     )
 
 
@@ -89,7 +102,9 @@ def _figure(result: DiagnosedRun) -> go.Figure:
     if not (spans := result.timeline):
         return _phase_bars({result.name: result}, f"Where the time of {result.name} goes")
     unit, size = time_unit(ceiling := _ceiling(result))
-    title = f"Each step of {result.name}, by phase (pale: warm-up or inspected)"
+    title = (
+        f"Each step of {result.name}, by phase{'' if result.is_trace else ' (pale: warm-up or inspected)'}"
+    )
     chart = new_figure(title, "step (count)", f"time of a step ({unit})", device=result.machine)
     for phase, name in PHASE_NAMES.items():
         chart.add_bar(

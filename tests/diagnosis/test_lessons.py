@@ -21,6 +21,7 @@ INSTRUMENTS = ["diagnosis", "edits", "graphs", "inplace", "layers", "memory", "t
 # Words of the passage that teaches it.
 PHRASES = {
     "attention by hand": "scaled_dot_product_attention",
+    "busy thread": "global interpreter lock",
     "communication": "averages their gradients",
     "copies to or from the GPU": "non_blocking",
     "copying": "A view copies nothing",
@@ -28,11 +29,14 @@ PHRASES = {
     "debugging switch": "anomaly detection",
     "float64": "half the bytes of a float64",
     "forced clean-up": "gc.collect()",
+    "graph that no backward uses": "does not stop autograd",
     "graphs kept alive": "keeps its graph",
     "growing memory": "Memory that grows",
     "half precision": "bfloat16",
     "indexing in a loop": "`unbind`",
+    "launch-bound": "records a sequence of launches once",
     "loop over elements": "`vmap` turns a function of one row",
+    "needless recomputation": "The price is a second forward pass",
     "optimizer loop": "foreach",
     "oversized temporary": "temporary",
     "recompiling": "recompile",
@@ -68,7 +72,7 @@ def test_the_lesson_has_the_phrase_that_stands_for_the_finding(topic):
 
 
 def test_every_entry_is_one_that_a_rule_uses():
-    assert PHRASES.keys() == LESSONS.keys() <= set(strings_in("diagnosis/findings"))
+    assert PHRASES.keys() == LESSONS.keys() <= set(strings_in("diagnosis/findings", "diagnosis/gpu"))
 
 
 def test_no_instrument_names_a_lesson_past_the_table():

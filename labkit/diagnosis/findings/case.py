@@ -18,8 +18,6 @@ from labkit.recording.sources import Sources
 
 K = TypeVar("K", bound=Hashable)
 
-WORTH_TELLING = 0.1  # of the time. Curing less gains under 1.11×
-
 
 def grouped(costs: Iterable[Cost], key: Callable[[Cost], K]) -> dict[K, list[Cost]]:
     """The costliest group first."""

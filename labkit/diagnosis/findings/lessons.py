@@ -6,6 +6,7 @@ tests/diagnosis/test_lessons.py looks for each in its lesson's text.
 
 LESSONS = {
     "attention by hand": "03",
+    "busy thread": "01",
     "communication": "11",
     "copies to or from the GPU": "02",
     "copying": "04",
@@ -13,11 +14,14 @@ LESSONS = {
     "debugging switch": "07",
     "float64": "10",
     "forced clean-up": "01",
+    "graph that no backward uses": "02",
     "graphs kept alive": "13",
     "growing memory": "13",
     "half precision": "11",
     "indexing in a loop": "13",
+    "launch-bound": "04",
     "loop over elements": "10",
+    "needless recomputation": "11",
     "optimizer loop": "11",
     "oversized temporary": "08",
     "recompiling": "09",

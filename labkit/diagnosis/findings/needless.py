@@ -72,7 +72,7 @@ def _padding_cure(too_long: bool, is_in_a_trainer: bool) -> str:
         collator = " Give the Trainer a `DataCollatorWithPadding`." if is_in_a_trainer else ""
         return f"Pad each batch only to its longest row, and not to a fixed length.{collator}"
     how = "let the Trainer group them by length" if is_in_a_trainer else "sort them into buckets"
-    return f"A few long rows set each batch's length. Put rows of similar length together: {how}."
+    return f"A few long rows set each batch's length. Put rows of like length together: {how}."
 
 
 def _continues(earlier: ModelCall, later: ModelCall) -> bool:
@@ -89,7 +89,7 @@ def repeated_prefix(case: Case) -> Iterator[Finding]:
         costs = _of_the_call(case, line)
         if len(lengths) < FEWEST_CONTINUATIONS or not costs or any(cost.node for cost in costs):
             continue
-        # The first calls of a generation from a short prompt are short, and the later ones were not looked at.
+        # Only the first calls were looked at, and they are short if the prompt was.
         grows = lengths[-1] > lengths[0]
         if not grows and lengths[-1] < SHORTEST_PREFIX:
             continue

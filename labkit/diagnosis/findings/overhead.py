@@ -11,10 +11,10 @@ from labkit.core.frames import Line
 from labkit.diagnosis.accounting import SMALL_S
 from labkit.diagnosis.costs import Cost
 from labkit.diagnosis.dataflow import LARGE_BYTES
-from labkit.diagnosis.findings.case import WORTH_TELLING, Case, costliest, grouped, seconds_of
+from labkit.diagnosis.findings.case import Case, costliest, grouped, seconds_of
 from labkit.diagnosis.findings.hints import library_hint
 from labkit.diagnosis.operators import family_of, is_heavy
-from labkit.diagnosis.result import Finding
+from labkit.diagnosis.result import WORTH_TELLING, Finding
 from labkit.graphs.attribution import folded_names
 from labkit.recording.sources import is_recurrence
 from labkit.units import format_bytes, format_seconds, plural

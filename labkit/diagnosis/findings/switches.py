@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import torch
 
 from labkit.core.trees import dtype_name
-from labkit.diagnosis.findings.case import WORTH_TELLING, Case, costliest, grouped
+from labkit.diagnosis.findings.case import Case, costliest, grouped
 from labkit.diagnosis.operators import family_of, is_heavy
 from labkit.diagnosis.places import ANOMALY_STACKS, COMPILING
-from labkit.diagnosis.result import Finding
+from labkit.diagnosis.result import WORTH_TELLING, Finding
 from labkit.units import format_ratio, plural
 
 _NAN_CHECKS = ("isnan", "_is_any_true", "ne", "any")

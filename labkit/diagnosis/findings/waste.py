@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from labkit.diagnosis.findings.case import WORTH_TELLING, Case, costliest, grouped, seconds_of
+from labkit.diagnosis.findings.case import Case, costliest, grouped, seconds_of
 from labkit.diagnosis.operators import is_heavy
-from labkit.diagnosis.result import Finding
+from labkit.diagnosis.result import WORTH_TELLING, Finding
 from labkit.graphs.attribution import folded_names
 from labkit.recording.data import Marker
 from labkit.units import format_bytes, listed, plural

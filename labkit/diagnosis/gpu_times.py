@@ -1,4 +1,4 @@
-"""The GPU's part in a live run. An inspected step's trace gets the same analysis as one from a file."""
+"""Gives each operator of an inspected step its kernels' time and its waits, from the step's trace."""
 
 from __future__ import annotations
 
