@@ -52,11 +52,11 @@ def arguments_of_the_call() -> tuple[tuple[Any, ...], dict[str, Any]]:
     return variables.get("args", ()), variables.get("kwargs", {})
 
 
-def hook_count(owner: nn.Module | torch.Tensor) -> int:
+def hooks_of(owner: nn.Module | torch.Tensor) -> list[Any]:
     if isinstance(owner, torch.Tensor):
-        return len(owner._backward_hooks or ())
+        return list((owner._backward_hooks or {}).values())
     tables = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    return sum(len(vars(owner).get(table) or ()) for table in tables)
+    return [hook for table in tables for hook in (vars(owner).get(table) or {}).values()]
 
 
 @contextmanager

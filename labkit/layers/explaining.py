@@ -6,7 +6,7 @@ import mmap
 
 from labkit.core.devices import about
 from labkit.core.trees import dtype_name
-from labkit.layers.costs import is_matrix_work
+from labkit.layers.costs import PRODUCTS, base_name, is_matrix_work
 from labkit.layers.evidence import GENERATED, Evidence, least_seconds
 from labkit.layers.result import Bound, Kernel
 from labkit.machine.ceilings import format_rate
@@ -14,6 +14,7 @@ from labkit.units import format_bytes, format_ratio, format_seconds, plural, thr
 
 WORTH_A_SWITCH = 1.3  # how many times as fast another dtype's arithmetic must be
 MANY_FAULTS = 1000
+FAR_BELOW = 0.6  # of the roof
 
 Words = tuple[list[str], list[str]]  # the evidence, and the advice
 
@@ -135,6 +136,16 @@ def memory(evidence: Evidence, kernels: list[Kernel]) -> Words:
     scattered = evidence.layouts.get("strided", 0) + evidence.layouts.get("permuted", 0)
     if scattered > 0.2 * sum(evidence.layouts.values()):
         advice.insert(0, "Some operands are permuted or strided: keep to one layout, with no gaps.")
+    reached = (moving + evidence.fault_seconds_of(top)) / top.seconds
+    if reached < FAR_BELOW and not faults_decide:
+        facts.append(
+            f"It reaches {reached:.0%} of that speed, so it is {format_ratio(1 / reached)} below its roof."
+        )
+        if base_name(top.name) in PRODUCTS:
+            advice.insert(
+                0,
+                "Try the weight's other layout, `weight.t().contiguous().t()`, which gives the same result.",
+            )
     if is_matrix_work(top.name) and not faults_decide:
         advice.append("Pass a larger batch, so that each weight that is read serves more rows.")
     if top.dtype in ("float32", "float64") and _gain_from_other_precision(evidence) > 0.8:

@@ -119,13 +119,18 @@ class Inspected:
     clock_offset: float = 0.0  # add it to a time of the profiler's to get one of the samples'
 
 
+class Hooks(NamedTuple):
+    number: int = 0
+    lines: frozenset[Line] = frozenset()  # of the newest one's code
+
+
 class Holdings(NamedTuple):
     """What the variables held after a step, by name, as in "history" or "meter.values"."""
 
     step: int
     nbytes: Counter[str]  # of tensors, arrays and other objects, and of what graphs have saved
     nodes: Counter[str]  # of those graphs
-    hooks: Counter[str]  # of modules and tensors
+    hooks: Mapping[str, Hooks]  # of modules and tensors
     unseen: set[str]  # too large to look into
 
 

@@ -6,20 +6,20 @@ import itertools
 import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from types import FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from labkit.core.frames import variables_of
+from labkit.core.frames import Line, variables_of
 from labkit.core.reach import Found, Walk, instances
 from labkit.core.values import grad_of
 from labkit.internals import nodes
 from labkit.internals.tensors import has_plain_memory, plainly
-from labkit.internals.training import hook_count
-from labkit.recording.data import Holdings
+from labkit.internals.training import hooks_of
+from labkit.recording.data import Holdings, Hooks
 from labkit.recording.names import ModuleNames
 
 _DATA_OBJECTS, _ITEMS_LOOKED_AT = 10_000, 64
@@ -54,10 +54,15 @@ def _plain_bytes(container: Any) -> int:
     return sys.getsizeof(container) + own * len(container) // max(len(some), 1)
 
 
-def _hooks(found: list[Found]) -> Counter[str]:
+def _hooks(found: list[Found]) -> dict[str, Hooks]:
     """By the path of each module or tensor that has any."""
     owners = (item for item in found if issubclass(type(item.obj), nn.Module | Tensor))
-    return +Counter({item.path: hook_count(item.obj) for item in owners})
+    return {item.path: Hooks(len(own), _lines_of(own[-1])) for item in owners if (own := hooks_of(item.obj))}
+
+
+def _lines_of(hook: Any) -> frozenset[Line]:
+    code = hook.__code__ if type(hook) in (FunctionType, MethodType) else None
+    return frozenset(Line(code.co_filename, n) for *_, n in code.co_lines() if n) if code else frozenset()
 
 
 def holdings_of(found: list[Found], step: int) -> Holdings:

@@ -134,6 +134,54 @@ def test_a_transformers_trainer(script, tmp_path):
     assert any(m.name == "model.transformer.h.*" and m.backward_seconds for m in result.modules)
 
 
+def test_spawned_workers_are_sampled_and_the_whole_run_is_exported(script, tmp_path):
+    path = script(
+        """
+        class Slow(torch.utils.data.Dataset):
+            def __len__(self):
+                return 12
+            def __getitem__(self, i):
+                time.sleep(0.05)  # in a worker
+                return torch.ones(2)
+        if __name__ == "__main__":
+            model = nn.Linear(2, 2)
+            for x in torch.utils.data.DataLoader(Slow(), num_workers=1, multiprocessing_context="spawn"):
+                model(x).sum().backward()
+        """
+    )
+    done = labkit(tmp_path, "diagnose", "--out", "run.json", "--perfetto", "lanes.json", path)
+    assert done.returncode == 0, done.stderr
+    result = load(tmp_path / "run.json")
+    assert result.lines[0].location.text.endswith("# in a worker")
+    assert [lane.kind for lane in result.lanes if lane.kind != "thread"] == ["steps", "loop", "worker"]
+    assert all(words in (tmp_path / "lanes.json").read_text() for words in ("worker 1", "step 12"))
+
+
+def test_steps_waits_for_training_and_own_says_whose_code_is_whose(script, tmp_path):
+    (tmp_path / "vendor").mkdir(), (tmp_path / "src").mkdir()
+    script("def tokenize():\n  for line in range(50): torch.tensor([line])", "src/corpus.py")
+    script("def rest(): time.sleep(0.02)", "vendor/library.py")
+    path = script(
+        """
+        from src.corpus import tokenize
+        from vendor.library import rest
+        tokenize()
+        model = nn.Linear(2, 2)
+        for _ in range(2000): model(torch.ones(2))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        while True:
+            model(torch.ones(2)).sum().backward()
+            optimizer.step()
+            rest()
+        """
+    )
+    done = labkit(tmp_path, "diagnose", "--steps", 8, "--own", "src", "--out", "run.json", path)
+    assert done.returncode == 0, done.stderr
+    result = load(tmp_path / "run.json")
+    assert (result.steps, result.step_marker) == (8, "optimizer step")
+    assert "rest()" in [line.location.text for line in result.lines]
+
+
 CHECKPOINTING = """
 import atexit, multiprocessing, os, shutil, sys, threading
 def save():

@@ -1,101 +1,93 @@
-"""A CUDA recording, from made-up events that have the fields of Kineto's, and a test for a real card."""
-
-from types import SimpleNamespace
+"""Live GPU runs, from recordings that hold a trace in Kineto's terms, and a test for a real card."""
 
 import pytest
 import torch
 
-from labkit.core.frames import Line
-from labkit.diagnosis.costs import share_out
-from labkit.diagnosis.evidence import Evidence, Use
-from labkit.diagnosis.findings import find
-from labkit.diagnosis.findings.case import Case
-from labkit.internals.operator_log import outermost_operators
-from labkit.recording.inspection import Stretch
-from labkit.recording.seconds import Seconds
-from labkit.recording.stacks import Place
+from labkit.internals.operator_log import TensorSeen
+from labkit.recording.data import Operator, Stretch
+from labkit.recording.frames import Frame, Stack
+from labkit.recording.trace import Trace
+from labkit.recording.trace_events import Builder
+from tests.diagnosis.recordings import MODULE, diagnosed, inspected, recording, stack
 
-TAGS = torch._C._profiler._EventType
-
-
-def node(name, start, length, id=0, children=(), tag=TAGS.TorchOp):
-    return SimpleNamespace(
-        name=name,
-        start_time_ns=start,
-        duration_time_ns=length,
-        correlation_id=id,
-        children=list(children),
-        tag=tag,
-    )
+MS = 10**6
+SOURCE = "y = model(x)\ntotal += y.item()\nprint(loss)"
+MODEL, READING = stack(1, MODULE, "torch.nn.modules.linear.Linear.forward"), stack(2)
 
 
-def raw(name, length, linked, device="CPU", annotation=False):
-    fields = {
-        "name": name,
-        "duration_ns": length,
-        "linked_correlation_id": linked,
-        "is_user_annotation": annotation,
-    }
-    fields["device_type"] = SimpleNamespace(name=device)
-    return SimpleNamespace(**{key: lambda value=value: value for key, value in fields.items()})
+class Step:
+    """An inspected step, one operator after another. Times are in milliseconds."""
 
+    def __init__(self):
+        self.builder, self.log, self.marks, self.host, self.device = Builder(), [], [], 0, 0
 
-def test_kernels_and_waits_go_to_the_outermost_operator():
-    tree = [
-        node(
-            "aten::linear",
-            0,
-            30,
-            1,
-            [node("aten::addmm", 5, 20, 2, [node("cudaLaunchKernel", 6, 3, 4, tag=TAGS.Kineto)])],
-        ),
-        node("aten::item", 40, 900, 3, [node("aten::_local_scalar_dense", 41, 890, 4)]),
-        node("cudaDeviceSynchronize", 1000, 70, tag=TAGS.Kineto),
-    ]
-    events = [
-        *(
-            raw("cudaLaunchKernel", 3, 2),
-            raw("ampere_sgemm", 800, 2, "CUDA"),
-            raw("a range", 5000, 1, "CUDA", True),
-        ),
-        *(
-            raw("cudaMemcpyAsync", 850, 4),
-            raw("Memcpy DtoH", 2, 4, "CUDA"),
-            raw("cudaStreamSynchronize", 10, 4),
-        ),
-    ]
-    results = SimpleNamespace(experimental_event_tree=lambda: tree, events=lambda: events)
-    found = outermost_operators(SimpleNamespace(kineto_results=results), on_gpu=True)
-    times = [(op.name, round(op.device_seconds * 1e9), round(op.waited_seconds * 1e9)) for op in found]
-    assert times == [("linear", 800, 0), ("item", 2, 860), ("synchronize", 0, 70)]
+    def run(self, at, name, host, call, event, device, waits=False, **fields):
+        number, start = len(self.log) + 1, self.host
+        begins = max(self.device, start + round(host * MS))
+        self.device = begins + round(device * MS)
+        self.host = self.device if waits else start + round(host * MS)
+        ids = {"External id": number, "correlation": number}
+        self.builder.add("cpu_op", f"aten::{name}", 1, 1, start, self.host, {"External id": number})
+        self.builder.add("cuda_runtime", call, 1, 1, start + 1, self.host - 1, ids)
+        self.builder.add(
+            "gpu_memcpy" if "Memcpy" in event else "kernel", event, 0, 7, begins, self.device, ids
+        )
+        self.log.append(Operator(Stretch(at), name, (self.host - start) / 1e9, start, **fields))
+        self.marks.append((self.host, Stretch(at)))
+        return self
 
+    def launch(self, host, device):
+        return self.run(MODEL, "linear", host, "cudaLaunchKernel", "gemm", device)
 
-def diagnosed(uses, seconds):
-    evidence, sampled = Evidence(), Seconds()
-    for number, ((name, use), spent) in enumerate(zip(uses.items(), seconds, strict=True), 1):
-        stretch = Stretch(Place((Line("train.py", number),), "forward" if name == "linear" else "other"))
-        evidence.uses[stretch][name], evidence.steps[stretch] = use, 1
-        evidence.profiled_seconds[stretch] = sampled[stretch.place, ""] = spent
-    costs = share_out(sampled, Seconds(), evidence, True, True)
-    return costs, find(Case(costs, [], True, True, True, sum(seconds)), ())
+    def read(self):
+        copy = "Memcpy DtoH (Device -> Pageable)"
+        return self.run(READING, "item", 0.01, "cudaMemcpyAsync", copy, 0.002, waits=True)
+
+    def diagnosed(self, step):
+        done = inspected(*self.log, trace=Trace(*self.builder.finish()), marks=tuple(self.marks))
+        return diagnosed(recording(SOURCE, step, steps=42, inspections=(done,)))
 
 
 def test_the_wait_for_a_busy_gpu_is_charged_to_its_kernels_and_not_to_item():
-    uses = {"linear": Use(1, 0.1, device_seconds=0.95), "item": Use(1, 0.9, waited_seconds=0.89, waits=1)}
-    costs, findings = diagnosed(uses, [0.1, 0.9])
-    assert {c.operator: c.seconds for c in costs if c.operator} == pytest.approx(
-        {"linear": 0.99, "item": 0.01}
+    result = Step().launch(1, 99).read().diagnosed(lambda _: [(MODEL, 0.001), (READING, 0.099)])
+    assert result.healthy and result.lines[0].location.lineno == 1 and result.lines[0].share > 0.98
+    assert result.gpu.kernels == 1 and result.gpu.by_line[0].location.lineno == 1
+    assert "gpu" in [lane.kind for lane in result.lanes]
+
+
+@pytest.mark.parametrize(("printing", "found"), [(0.99, []), (3, ["printing"])])
+def test_logging_every_tenth_step_is_a_wait_for_as_long_as_the_kernels_need(printing, found):
+    logging = Stack((Frame(stack(3).frames[0].function, 3, span=(3, 0, 3, 11)),))
+    result = (
+        Step().launch(1, 100).diagnosed(lambda n: [(MODEL, 0.001), *[(logging, printing)] * (n % 10 == 5)])
     )
-    assert findings == ()
+    assert [finding.kind for finding in result.findings] == found
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"), [("item", "waiting for the GPU"), ("to", "copies to or from the GPU")]
-)
-def test_many_waits_for_an_idle_gpu_are_a_finding(name, kind):
-    uses = {"linear": Use(1, 0.5, device_seconds=0.4), name: Use(50, 0.5, waited_seconds=0.3, waits=50)}
-    (finding,) = diagnosed(uses, [0.5, 0.5])[1]
-    assert (finding.kind, finding.location.lineno, finding.share) == (kind, 2, pytest.approx(0.6))
+def test_a_copy_within_the_device_is_no_wait():
+    step = (
+        Step().launch(1, 1).run(READING, "clone", 5, "cudaMemcpyAsync", "Memcpy DtoD (Device -> Device)", 1)
+    )
+    result = step.diagnosed(lambda _: [(MODEL, 0.001), (READING, 0.005)])
+    assert result.lines[0].location.lineno == 2 and result.gpu.idle["waits"] == 0
+
+
+@pytest.mark.parametrize(("step_seconds", "found"), [(0.02, True), (0.0021, False)])
+def test_launches_are_a_finding_only_if_an_ordinary_step_is_slow_too(step_seconds, found):
+    step = Step()
+    for _ in range(200):
+        step.launch(0.1, 0.01)
+    findings = step.diagnosed(lambda _: [(MODEL, step_seconds)]).findings
+    assert any("graph" in finding.fix and finding.location.lineno == 1 for finding in findings) == found
+
+
+def test_a_buffer_that_is_sent_to_the_gpu_again_is_not_taken_for_a_constant():
+    step, buffer = Step().launch(1, 1), (TensorSeen(64, (512, 512), torch.float32, 512 * 512),)
+    for block in (128, 256):
+        upload = "cudaMemcpyAsync", "Memcpy HtoD (Pinned -> Device)"
+        step.run(READING, "to", 5, *upload, 5, inputs=buffer, outputs=((block, 2**20),))
+    findings = step.diagnosed(lambda _: [(MODEL, 0.001), (READING, 0.01)]).findings
+    assert "repeated constant work" not in [finding.kind for finding in findings]
 
 
 @pytest.mark.gpu
@@ -113,4 +105,5 @@ def test_on_a_real_card(run):
     )
     assert result.steps == 20 and result.memory.device.startswith("cuda")
     assert result.memory.by_kind["weights"] >= 4 * 1024 * 1024
-    assert any(finding.kind == "waiting for the GPU" for finding in result.findings)
+    assert result.gpu.kernels > 0 and result.gpu.idle["waits"] > 0 and result.floor_seconds > 0
+    assert "v.item()" in result.findings[0].location.text

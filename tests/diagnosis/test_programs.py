@@ -1,6 +1,7 @@
 """Real training code: it gets the same results, its steps are found, and nothing of labkit's is left."""
 
 import gc
+import linecache
 import pickle
 import runpy
 import sys
@@ -12,9 +13,11 @@ import torch
 from torch import nn
 
 from labkit import diagnose, footprint
+from labkit.core import clock
 from labkit.core.settings import preserved_state
 from labkit.core.values import identical
 from labkit.diagnosis.errors import NoTorchWork
+from labkit.diagnosis.reporting import Diagnosis
 from labkit.internals.autograd import global_hook_tables
 from labkit.internals.profiler import profiler_is_running
 from labkit.machine.processes import run_python
@@ -183,6 +186,53 @@ def test_workers_send_the_line_that_they_are_in(run):
         """
     )
     assert any(line.location.text.endswith("# in a worker") for line in result.lines)
+
+
+def test_a_busy_thread_is_sampled_and_keeps_the_usual_switch_interval(run):
+    result, variables = run(
+        """
+        import sys, threading
+        def prefetch():
+            while not done: sum(range(1000))  # on the thread
+        done, model, usual = False, nn.Linear(2, 2), False
+        (thread := threading.Thread(target=prefetch, name="prefetch")).start()
+        for step in range(10**5):
+            model(torch.ones(2)).sum().backward()
+            if step > 8 and (usual := sys.getswitchinterval() > 1e-3): break
+        done = True
+        """
+    )
+    variables["thread"].join()
+    assert variables["usual"] and "prefetch" in [lane.name for lane in result.lanes]
+
+
+def test_a_recording_is_plain_data_and_its_diagnosis_needs_no_clock_and_no_file(script, monkeypatch):
+    path = script(f"{START}for x in batches(): learn(model(x).sum())")
+    with preserved_state(), diagnose() as watching:
+        runpy.run_path(str(path))
+    stored = pickle.dumps(watching.diagnosis.recording)
+    assert b"torch._utils" not in stored  # which rebuilds a tensor
+    path.unlink(), linecache.clearcache()
+    monkeypatch.setattr(clock, "now", None)
+    assert Diagnosis(pickle.loads(stored)).report(watching.result.name) == watching.result
+
+
+def test_nodes_that_another_thread_made_are_not_taken_for_an_earlier_steps(run, spend):
+    source = """
+    from concurrent.futures import ThreadPoolExecutor
+    model = nn.Linear(2, 2)
+    for _ in range(6):
+        with ThreadPoolExecutor(1) as replica:
+            y = replica.submit(torch.tanh, model(torch.ones(2))).result()
+        y.grad_fn.register_hook(library)
+        y.sum().backward()
+    """
+
+    def library(*_):
+        spend(1)
+
+    library.__code__ = library.__code__.replace(co_filename="<frozen library>")
+    assert "graph kept across steps" not in [f.kind for f in run(source, library=library)[0].findings]
 
 
 def test_a_step_past_the_limit_still_charges_backward(run, spend, monkeypatch):

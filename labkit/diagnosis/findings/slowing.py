@@ -10,54 +10,55 @@ from labkit.diagnosis.findings.case import Case
 from labkit.diagnosis.findings.remainder import where_the_time_is
 from labkit.diagnosis.operators import does_the_learning
 from labkit.diagnosis.result import Finding
+from labkit.recording.data import Hooks
 from labkit.units import format_seconds, plural
 
 
-def _piling_hooks(case: Case) -> str:
-    """A sentence on the module or tensor that had more hooks at each look, or ""."""
+def _pace(case: Case) -> str:
+    if case.slowdown is None:
+        return ""
+    first, last = map(format_seconds, (case.slowdown.first, case.slowdown.last))
+    return f"A step takes {first} in the first third of the run, and {last} in the last. "
+
+
+def piling_hooks(case: Case) -> Iterator[Finding]:
     looks = case.recording.holdings
-    for owner, count in looks[-1].hooks.most_common(1) if len(looks) > 1 else ():
-        if all(a.hooks[owner] < b.hooks[owner] for a, b in itertools.pairwise(looks)):
-            return (
-                f"`{owner}` had {plural(looks[0].hooks[owner], 'hook')} after step {looks[0].step} and "
-                f"{count:,} after step {looks[-1].step:,}, and each of them runs in every step."
-            )
-    return ""
-
-
-def slowing_steps(case: Case) -> Iterator[Finding]:
-    slowdown, hooks = case.slowdown, _piling_hooks(case)
-    line = slowdown.cause() if slowdown else None
-    costs = case.where(lambda cost: cost.line == line)
-    pace = ""
-    if slowdown:
-        first, last = map(format_seconds, (slowdown.first, slowdown.last))
-        pace = f"A step takes {first} in the first third of the run, and {last} in the last. "
-    adding = case.lines_matching(r".*\.register_(\w+_)?hook\(.*")
-    if hooks and (adding or line):
+    most = max(looks[-1].hooks.items(), key=lambda item: item[1].number, default=None) if looks[1:] else None
+    if most is None:
+        return
+    owner, hooks = most
+    counts = [look.hooks.get(owner, Hooks()).number for look in looks]
+    lines = [*case.lines_matching(r".*\.register_(\w+_)?hook\(.*"), *sorted(hooks.lines)]
+    if lines and all(earlier < later for earlier, later in itertools.pairwise(counts)):
+        costs = case.where(lambda cost: not hooks.lines.isdisjoint(cost.place.lines[-1:]))
         finding = case.claim(
             costs,
             "hooks pile up",
-            adding[0] if adding else costs[0].line,
-            pace + hooks,
+            lines[0],
+            f"{_pace(case)}`{owner}` had {plural(counts[0], 'hook')} after step {looks[0].step} and "
+            f"{counts[-1]:,} after step {looks[-1].step:,}, and each of them runs in every step.",
             "Register the hook once, before the loop. Or keep the handle that registering returns, and call "
             "its `.remove()`.",
         )
-        yield finding if costs else replace(finding, share=None)
-    elif (
-        slowdown
-        and line
-        and costs
-        and not any(c.place.in_layer or does_the_learning(c.operator) for c in costs)
-    ):
-        before, after = map(format_seconds, slowdown.by_line[line])
-        names = case.sources.names_on(line)
-        piles = [f"`{g.variable}`" for g in case.growth if g.variable.rpartition(".")[2] in names]
+        yield finding if case.share(costs) else replace(finding, share=None)
+
+
+def slowing_line(case: Case) -> Iterator[Finding]:
+    """A model that slows down may be meant to, as with sequences that get longer. That gets only a note."""
+    if case.slowdown is None or (line := case.slowdown.cause()) is None:
+        return
+    costs = case.where(lambda cost: cost.line == line)
+    if costs and not any(cost.place.in_layer or does_the_learning(cost.operator) for cost in costs):
+        before, after = map(format_seconds, case.slowdown.by_line[line])
+        names = sorted(case.sources.names_on(line) - {""})
+        piles = [f"`{name}`" for name in names if set(case.sources.lines_adding_to(case.files, name))]
         yield case.claim(
             costs,
             "steps slow down",
             line,
-            f"{pace}This line goes from {before} to {after}. {where_the_time_is(costs)}",
-            f"It works on {piles[0] if piles else 'something'} that grows with every step. Keep a running "
-            "result in its place, or only the latest items.",
+            f"{_pace(case)}This line goes from {before} to {after}. {where_the_time_is(costs)}",
+            f"The program keeps adding to {piles[0]}, and this line reads it. Keep a running result in its "
+            "place, or only the latest items."
+            if piles
+            else "Look for something that this line works on and that grows with every step.",
         )
