@@ -261,12 +261,12 @@ class DiagnosedRun(Result):
         """Its first row is the heading."""
         rows = [
             [
-                f"{rank.rank}{' (straggler)' if rank == self.straggler else ''}",
+                str(rank.rank),
                 format_seconds(rank.step_seconds) if rank.step_seconds else "",
                 "" if rank.busy is None else format_share(rank.busy),
                 f"{rank.came_last:,} of {rank.collectives:,}",
                 *(format_seconds(t) if t else "none" for t in (rank.waited_seconds, rank.delayed_seconds)),
-                rank.name,
+                f"{rank.name} (waited for most)" if rank == self.straggler else rank.name,
             ]
             for rank in self.ranks
         ]
@@ -327,6 +327,7 @@ class DiagnosedRun(Result):
         return "\n".join(
             [
                 *text,
+                *_wrapped(self.gpu.verdict if self.findings and self.gpu and self.gpu.is_bound else ""),
                 *(_gpu_rows(self.gpu) if self.gpu else []),
                 *([text_table(self.rank_table[0], self.rank_table[1:])] if self.ranks else []),
                 *self._tables(),

@@ -14,6 +14,7 @@ from labkit.units import format_bytes
 
 MOST_BYTES = 2 * 2**30  # of JSON, once it is unpacked
 _GZIP, _CHUNK_BYTES = b"\x1f\x8b", 2**20
+_LATEST_NS = 2**75
 _BAD_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
 _EXPORT = re.compile(rb'"otherData":\s*\{\s*"writer":\s*"labkit"')
 _HOW_TO_RECORD = (
@@ -77,12 +78,14 @@ def _parse(path: Path, builder: Builder) -> Any:
                 # Microseconds since 1970 leave a float no digits for nanoseconds, hence the two parts.
                 start = int(time) * 1000 + round(time % 1 * 1000)
                 end = start + round(get("dur", 0) * 1e3)
+                if abs(start) > _LATEST_NS or end > _LATEST_NS:
+                    raise ValueError("no clock has such a time")
                 pid = get("pid")  # the profiler from before Kineto has its category there
                 add(get("cat", pid), get("name", ""), pid, get("tid"), start, end, get("args") or {})
             except (TypeError, ValueError, AttributeError, OverflowError) as error:
                 raise UnreadableTrace(
-                    f"{path} is damaged: the event {as_text(item.get('name')):.60} has a field of the wrong "
-                    f"type ({as_text(error):.100}). {_COPY_AGAIN}"
+                    f"{path} is damaged: the event {as_text(item.get('name')):.60} has a wrong "
+                    f"value ({as_text(error):.100}). {_COPY_AGAIN}"
                 ) from None
         return None
 

@@ -117,6 +117,15 @@ def _loader(account: Account) -> Iterator[Finding]:
     yield _finding("slow data loading", culprits, account.share(_lost(stalls)), evidence, fix)
 
 
+def _harmless_reads(account: Account) -> int:
+    """How often a scalar is read, if that never waits. Such reads look like the cause, and are not."""
+    threads = account.trace.threads.values()
+    reads = [span for spans in threads for span in spans if span.name == "aten::_local_scalar_dense"]
+    doing = account.host.doing
+    waits = any(d.cause == "waits" for r in reads for _, _, d in doing[r.thread].during(r.start, r.end))
+    return 0 if waits or len(reads) < 2 else len(reads)
+
+
 def _waits(account: Account) -> Iterator[Finding]:
     if not (account.kernels and (stalls := _stalls(account, "waits"))):
         return
@@ -142,6 +151,8 @@ def _waits(account: Account) -> Iterator[Finding]:
             f" For {_time(queued)} of that the GPU had work queued, so it may have waited for another "
             "stream, or run kernels that the trace lacks. The gain would then be smaller."
         )
+    if reads := _harmless_reads(account):
+        evidence += f" None of the {reads:,} reads of a scalar, as by `.item()`, waits for the GPU."
     if _READS_A_VALUE.match(name):
         fix = (
             "`.item()`, `float(x)` and `if x:` each wait for all queued kernels. Keep such values on the "
@@ -280,32 +291,42 @@ def _host_work(account: Account) -> Iterator[Finding]:
     if not (stalls := _stalls(account, "other")):
         return
     culprits = Culprits.of(part for s in stalls if s.doing for part in _host_parts(account, s, s.doing))
-    share, longest = account.share(_lost(stalls)), max(stalls, key=lambda stall: stall.end - stall.start)
     name, kind = culprits.first, "work on the host" if account.kernels else "time outside operators"
     evidence = f"{_idle(account, stalls)} while the host is in {culprits}."
+    spans = (s.doing.call or s.doing.operator or s.doing.range for s in stalls if s.doing)
+    sort = next((span.kind for span in spans if span and short_name(span.name) == name), "python")
+    longest = max(stall.end - stall.start for stall in stalls)
     if name == _UNNAMED:
         fix = (
             "Record with `with_stack=True`, or put `record_function` ranges round the loop's parts, to name "
             "it."
         )
-    elif len(account.host.steps) < 2 and 2 * _lost([longest]) > _lost(stalls):
-        evidence += f" One stretch is {format_share(account.share(_lost([longest])))} of the trace."
-        fix = "If that is start-up, record again after a few steps of warm-up. If not, do it less often."
+    elif sort == "annotation":
+        fix = (
+            f"The trace has no operator for that time. Record with `with_stack=True` to see what `{name}` "
+            "runs."
+        )
+    elif sort != "python" and 2 * longest > _lost(stalls):
+        evidence += f" One call holds {format_share(account.share(longest))} of the trace."
+        fix = (
+            "A first call loads libraries and kernels. If this is one, record again after a few steps of "
+            "warm-up."
+        )
     elif _ALLOCATES.match(name):
         fix = (
             "The allocator goes to the driver, which a steady step need not do. Keep shapes the same from "
             "step to step, and do not call `torch.cuda.empty_cache()` in the loop."
         )
-    elif any(short_name(span.name) == name for spans in account.host.ranges.values() for span in spans):
+    elif sort == "runtime":
         fix = (
-            f"The trace has no operator for that time. Record with `with_stack=True` to see what `{name}` "
-            "runs."
+            f"`{name}` takes that time in the driver. See whether other threads or programs use the same "
+            "card."
         )
-    elif any(s.doing and s.doing.operator and s.doing.name == name for s in stalls):
+    elif sort == "operator":
         fix = (
             f"`{name}` spends that time on the host. See whether its tensors are on the CPU, or call it less "
             "often."
         )
     else:
         fix = f"Do the work of `{name}` less often, or in another process while the model runs."
-    yield _finding(kind, culprits, share, evidence, fix)
+    yield _finding(kind, culprits, account.share(_lost(stalls)), evidence, fix)

@@ -12,7 +12,7 @@ from operator import attrgetter
 
 from labkit.diagnosis.gpu.frames import LONG_NS
 from labkit.diagnosis.gpu.host import NOTHING, Doing, Host
-from labkit.diagnosis.gpu.track import Track, merged
+from labkit.diagnosis.gpu.track import NEVER, Track, merged
 from labkit.diagnosis.usage import Cause
 from labkit.recording.trace import HostSpan
 
@@ -115,19 +115,28 @@ def _after_waits(host: Host, part: Stall, leads: deque[_Lead]) -> Iterator[Stall
 
 
 def stalls_of_cpu(host: Host) -> list[Stall]:
-    """With no kernel: where the main thread loads data, communicates, or long runs no operator."""
-    (start, end), stalls = host.extent, list[Stall]()
-    sent = sorted((span.start, span.end) for span in host.ranges["communication"] if span.thread != host.main)
-    name = next((span for span in host.ranges["communication"] if span.thread != host.main), None)
-    sending = Track.of_parts(((left, right, True) for left, right in merged(sent)), False)
-    parts = list(host.doing[host.main].during(start, end))
-    rests = merged((left, right) for left, right, doing in parts if not (doing.operator or doing.cause))
-    resting = Track.of_parts(((left, right, True) for left, right in rests if right - left >= LONG_NS), False)
-    for left, right, doing in parts:
-        if doing.cause:
-            stalls.append(Stall(left, right, doing.cause, doing, host.main))
-        elif not doing.operator and resting.at(left):
-            for first, last, is_sending in sending.during(left, right):
-                behind = Doing(None, None, doing.range, "communication", name) if is_sending else doing
+    """With no kernel: where the main thread loads data or communicates, or no operator runs for long."""
+    parts = list(host.doing[host.main].during(*host.extent))
+    stalls = [Stall(start, end, doing.cause, doing, host.main) for start, end, doing in parts if doing.cause]
+    busy = [(start, end) for start, end, doing in parts if doing.operator or doing.cause]
+    busy += [(span.start, span.end) for span in (*host.operators, *host.nodes) if span.thread != host.main]
+    sent = sorted(host.ranges["communication"], key=attrgetter("start"))
+    # Gloo sends on threads of its own, and the main thread waits for them in no span.
+    sending = Track[HostSpan | None].of_parts(_one_at_a_time(sent), None)
+    working = Track.of_parts(((start, end, True) for start, end in merged(sorted(busy))), False)
+    for start, end, is_busy in working.during(*host.extent):
+        if is_busy or end - start < LONG_NS:
+            continue
+        for left, right, span in sending.during(start, end):
+            for first, last, doing in host.doing[host.main].during(left, right):
+                behind = Doing(None, None, doing.range, "communication", span) if span else doing
                 stalls.append(Stall(first, last, behind.cause or "other", behind, host.main))
-    return stalls
+    return sorted(stalls, key=attrgetter("start"))
+
+
+def _one_at_a_time(spans: list[HostSpan]) -> Iterator[tuple[int, int, HostSpan]]:
+    free = -NEVER
+    for span in spans:
+        if span.end > free:
+            yield max(span.start, free), span.end, span
+            free = span.end
