@@ -66,10 +66,15 @@ def as_text(value: object) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+@functools.lru_cache(maxsize=256)
+def _kind_in(category: str) -> str:
+    return next((kind for kind, pattern in _CATEGORIES.items() if re.fullmatch(pattern, category)), "")
+
+
 def _classify(category: object, name: object) -> tuple[Any, str]:
     """The kind of an event, which is "" if it is of no use here, and its name."""
     text, lower = as_text(name), str(category).lower()
-    kind = next((kind for kind, pattern in _CATEGORIES.items() if re.fullmatch(pattern, lower)), "")
+    kind = _kind_in(lower)
     if lower == "mtia_ccp_events":
         return _ON_MTIA.get(text, "kernel"), text
     if kind in ("operator", "annotation") and _RANGE.match(text):

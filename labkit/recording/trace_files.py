@@ -43,7 +43,7 @@ def what_trace(path: Path) -> str:
         return "a truncated or damaged gzip file. If it is a trace, copy it again for `labkit diagnose`"
     if _EXPORT.search(head):
         return "a timeline that labkit exported. Open it in Perfetto"
-    is_trace = re.search(rb'"(traceEvents|ph)"\s*:', head)
+    is_trace = re.search(rb'"traceEvents"\s*:\s*\[|"ph"\s*:\s*"[A-Za-z]"', head)
     return f"a profiler's trace. Read it with `labkit diagnose {path}`" if is_trace else ""
 
 
