@@ -128,7 +128,13 @@ def _show(arguments: argparse.Namespace) -> None:
 def _slides(arguments: argparse.Namespace) -> None:
     from labkit.publish.slides.build import build_slides
 
-    build_slides(arguments.notebooks, arguments.out, execute=not arguments.no_execute, plan=arguments.plan)
+    build_slides(
+        arguments.notebooks,
+        arguments.out,
+        execute=not arguments.no_execute,
+        plan=arguments.plan,
+        limit_s=arguments.timeout,
+    )
 
 
 def _class(arguments: argparse.Namespace) -> None:
@@ -232,6 +238,9 @@ def _parser() -> argparse.ArgumentParser:
     add("notebooks", nargs="*", type=_path, metavar="NOTEBOOK", help="default: the whole course")
     add("--out", type=_path, required=True, metavar="DIR", help="the folder for the decks and their index")
     add("--no-execute", action="store_true", help="use the outputs saved in the notebooks")
+    add(
+        "--timeout", type=_seconds, default=600, metavar="S", help="the longest a cell may run (default: 600)"
+    )
     add(
         "--plan",
         metavar="NAME",

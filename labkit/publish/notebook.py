@@ -11,12 +11,12 @@ from typing import Any
 import nbformat
 from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
-from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbconvert.filters.ansi import strip_ansi
 from nbformat import NotebookNode
 
 from labkit.publish import PublishError
+from labkit.publish.kernel import Runner
 
 
 def read_notebook(path: Path) -> NotebookNode:
@@ -80,26 +80,20 @@ def language_of(notebook: NotebookNode) -> str:
 
 
 def run_notebook(
-    notebook: NotebookNode, name: str, folder: Path | None = None, env: Mapping[str, str] | None = None
+    notebook: NotebookNode,
+    name: str,
+    folder: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    limit_s: float | None = None,
 ) -> None:
-    """Run every cell, in `folder` or an empty one, and put the new outputs into `notebook`."""
+    """Run every cell, in `folder` or an empty one, and put the new outputs into `notebook`.
+
+    `limit_s` is the longest that one cell may take.
+    """
     if not any(cell.cell_type == "code" for cell in notebook.cells):
         return
-    kernel, running = _kernel_manager(notebook, name), 0
-
-    def on_cell_start(cell: NotebookNode, cell_index: int) -> None:
-        nonlocal running
-        running = cell_index
-
-    client = NotebookClient(
-        notebook,
-        km=kernel,
-        timeout=None,
-        startup_timeout=300,
-        iopub_timeout=120,
-        record_timing=False,
-        on_cell_start=on_cell_start,
-    )
+    kernel = _kernel_manager(notebook, name)
+    runner = Runner(notebook, kernel)
     # Nobody guesses in such a run, and it must not use up the predictions of whoever owns the folder.
     variables = {**os.environ, "LABKIT_PROGRESS": "off", **(env or {})}
     try:
@@ -107,17 +101,31 @@ def run_notebook(
             # A private socket, where its path fits, cannot lose a race for a port or be read by other users.
             if os.name == "posix" and len(os.fsencode(scratch)) < 80:
                 kernel.transport, kernel.ip = "ipc", f"{scratch}/.kernel"
-            client.execute(cwd=str(folder or scratch), env=variables, cleanup_kc=True)
-    except (CellExecutionError, DeadKernelError) as error:
-        cell = notebook.cells[running]
-        cause = (
-            f"{error.ename}: {error.evalue}"
-            if isinstance(error, CellExecutionError)
-            else "The kernel died, perhaps for lack of memory."
-        )
+            runner.run(limit_s, cwd=str(folder or scratch), env=variables)
+    except (CellExecutionError, RuntimeError, OSError) as error:
+        if runner.running is None:
+            raise PublishError(
+                f"The kernel for {name} did not start: {error}. "
+                "See whether it starts in Jupyter, or use the saved outputs with --no-execute."
+            ) from None
+        if not isinstance(error, (CellExecutionError, DeadKernelError, TimeoutError)):
+            raise
+        index = runner.running[0]
         raise PublishError(
-            f"{name}, cell {running + 1} of {len(notebook.cells)} failed{_quotation(cell)}\n{cause}"
+            f"{name}, cell {index + 1} of {len(notebook.cells)} failed{_quotation(notebook.cells[index])}\n"
+            f"{_cause(error, limit_s)}"
         ) from None
+
+
+def _cause(error: Exception, limit_s: float | None) -> str:
+    leave_out = "tag the cell skip-execution"
+    if isinstance(error, TimeoutError):
+        return f"It had not ended after {limit_s:g} s. Allow more with --timeout SECONDS, or {leave_out}."
+    if not isinstance(error, CellExecutionError):
+        return "The kernel died, perhaps for lack of memory, or because this cell or the one before ended it."
+    if error.ename == "StdinNotImplementedError":
+        return f"It asks for input, and nobody can type here. Write the answer into the code, or {leave_out}."
+    return f"{error.ename}: {error.evalue}"
 
 
 def _quotation(cell: NotebookNode) -> str:

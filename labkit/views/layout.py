@@ -14,7 +14,7 @@ from labkit.graphs.dag import Node
 from labkit.units import plural
 
 Point = tuple[float, float]
-_LAYER_GAP, _BOX_GAP, _SWEEPS, _MANY_INPUTS = 26, 10, 12, 8
+_LAYER_GAP, _BOX_GAP, _SWEEPS, _MANY_INPUTS = 22, 10, 12, 8
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,18 @@
 
 from dataclasses import dataclass
 
+PAPER_WIDTHS = {"A4": 794, "Letter": 816}  # in CSS pixels, of which the margins take 113
+
+# Each table cell's text, with that of the headings which stand straight above it and straight to its left.
+CELLS = """root => [...root.querySelectorAll("table:not(.lk *)")].flatMap(table => {
+  const headings = [...table.querySelectorAll("th")].map(th => [th.textContent, th.getBoundingClientRect()]);
+  return [...table.querySelectorAll("td:not(:empty)")].map(cell => {
+    const { x, y } = cell.getBoundingClientRect(), [across, down] = [x + 3, y + 3];
+    const heads = box => (box.left < across && across < box.right && box.top < y)
+      || (box.top < down && down < box.bottom && box.left < x);
+    return [cell.textContent, headings.filter(([words, box]) => words && heads(box)).map(([words]) => words)];
+  });
+})"""
 _INSPECT = """() => {
   const slide = Reveal.getCurrentSlide(), faults = [];
   const body = slide.querySelector(".deck-body"), frame = body.parentElement;
@@ -21,6 +33,14 @@ _INSPECT = """() => {
     if (box.right > room.right + slack || box.bottom > room.bottom + slack || box.left < room.left - slack)
       faults.push(`cut off: <${element.localName}> ${element.textContent.slice(0, 60)}`);
   }
+  const isWhole = element => {
+    const box = element.getBoundingClientRect();
+    const frame = element.closest("svg:not(svg *)").getBoundingClientRect();
+    return box.left > frame.left - 2 && box.right < frame.right + 2
+      && box.top > frame.top - 2 && box.bottom < frame.bottom + 2;
+  };
+  for (const node of body.querySelectorAll(".lk-node, .deck-diagram .node"))
+    if (!node.closest("details:not([open])") && !isWhole(node)) faults.push(`sliced: ${node.textContent}`);
   const figures = [...slide.querySelectorAll(".deck-figure")];
   for (const figure of figures) {
     const marks = figure.querySelectorAll(".trace path, .trace text, .hm image, .slice, .sankey, canvas");
@@ -43,9 +63,17 @@ _INSPECT = """() => {
   return {
     text: slide.innerText, faults, scrolls, figures: figures.length,
     continued: "continued" in slide.dataset, scale: body.getBoundingClientRect().width / body.offsetWidth,
+    cells: (CELLS)(body),
+    glyphs: [...body.querySelectorAll("mjx-container path[data-c='1D467']")].filter(isWhole).length,
   };
-}"""
-_FIGURES_DRAWN = """() => !Reveal.getCurrentSlide().querySelector(".deck-figure:not([data-drawn])")"""
+}""".replace("CELLS", CELLS)
+# One call for the whole deck, since the browser would paint each slide between two calls.
+_WALK = f"""() => Array.from({{ length: Reveal.getTotalSlides() }}, () => {{
+  while (Reveal.nextFragment());
+  const seen = ({_INSPECT})();
+  Reveal.next();
+  return seen;
+}})"""
 
 
 @dataclass
@@ -56,6 +84,8 @@ class Seen:
     figures: int
     continued: bool
     scale: float
+    cells: list
+    glyphs: int  # how many of the letter z its formulas show whole
 
 
 def open_deck(page, path, query=""):
@@ -64,12 +94,26 @@ def open_deck(page, path, query=""):
     page.add_style_tag(content=".reveal .fragment { transition: none !important; }")
 
 
-def visit_slides(page, path):
-    """Yields what is on each slide once all of its fragments show."""
-    open_deck(page, path)
-    for _ in range(page.evaluate("Reveal.getTotalSlides()")):
-        page.evaluate("() => { while (Reveal.nextFragment()); }")
-        page.wait_for_function(_FIGURES_DRAWN, polling=50)
-        yield Seen(**page.evaluate(_INSPECT))
-        page.evaluate("Reveal.next()")
+def visit_slides(page, path, query=""):
+    """What is on each slide once all of its fragments show."""
+    open_deck(page, path, query)
+    slides = [Seen(**seen) for seen in page.evaluate(_WALK)]
     assert page.evaluate("Reveal.isLastSlide()")
+    return slides
+
+
+def beyond_the_paper(page, paper):
+    """What a page laid out for that paper has outside its margins, or clipped by a figure's box."""
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": PAPER_WIDTHS[paper] - 113, "height": 720})
+    faults = page.evaluate(
+        """() => [...document.querySelectorAll("main :is(table, img, pre, svg:not(svg *), .main-svg text)")]
+        .filter(one => {
+          const box = one.getBoundingClientRect();
+          const figure = one.closest(".deck-figure")?.getBoundingClientRect();
+          return one.checkVisibility() && box.right > Math.min(innerWidth, figure?.right ?? Infinity) + 1;
+        }).map(one => one.outerHTML.slice(0, 80))"""
+    )
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.emulate_media(media="null")
+    return faults

@@ -1,4 +1,3 @@
-import io
 import re
 
 import nbformat
@@ -10,10 +9,11 @@ from labkit.publish.classroom.collecting import collect
 from labkit.publish.classroom.showing import class_page
 from labkit.publish.files import course_notebooks
 from labkit.publish.slides.build import build_slides
-from labkit.publish.slides.content import PLOTLY
+from labkit.publish.slides.pictures import PLOTLY
 from tests.browser.chromium import new_tab
-from tests.browser.decks import open_deck, visit_slides
+from tests.browser.decks import PAPER_WIDTHS, beyond_the_paper, open_deck, visit_slides
 from tests.publish.samples import code, deck_of, hand_in, printed, shown, text
+from tests.publish.site import dead_links
 
 pytestmark = pytest.mark.browser
 
@@ -38,15 +38,25 @@ def figure(*traces):
 def test_every_slide_of_the_course_shows_whole_and_offline(page, executed, path, tmp_path):
     nbformat.write(executed(path), tmp_path / path.name)
     build_slides([tmp_path / path.name], tmp_path, execute=False)
-    slides = list(visit_slides(page, tmp_path / f"{path.stem}.html"))
+    slides = visit_slides(page, tmp_path / f"{path.stem}.html")
     assert faults_of(slides) == [] and not any(slide.scrolls for slide in slides)
     assert not page.locator(".lk-not-on-slides").count()
     assert "REPOSITORY" not in page.locator(".slides").text_content()
+    assert not page.locator(".lk-finding:not([open])").count()
     if path.stem[0].isdigit():
         assert " ".join(host().cpu.split()) in slides[0].text
         assert page.locator(".slides aside.notes").count()
         assert sum(slide.figures for slide in slides) >= 1
         assert sum("Now do this exercise" in slide.text for slide in slides) >= 2
+
+
+@pytest.mark.parametrize("path", [path for path in course_notebooks() if path.name.startswith("06")])
+def test_a_lesson_s_figures_are_inside_their_printed_pages(page, executed, path, tmp_path):
+    nbformat.write(executed(path), tmp_path / path.name)
+    build_slides([tmp_path / path.name], tmp_path, execute=False)
+    open_deck(page, tmp_path / f"lessons/{path.stem}.html")
+    assert page.locator(".deck-figure[data-drawn]").count() >= 2 and dead_links(tmp_path)[0] == []
+    assert [beyond_the_paper(page, paper) for paper in PAPER_WIDTHS] == [[], []]
 
 
 def test_too_much_for_one_slide_continues_or_scrolls_and_nothing_is_lost(page, tmp_path):
@@ -59,7 +69,7 @@ def test_too_much_for_one_slide_continues_or_scrolls_and_nothing_is_lost(page, t
         code("", printed("x" * 2000), slide="slide"),
         code("", shown({"text/html": '<div style="width: 5000px">wide</div>'}), slide="slide"),
     )
-    slides = list(visit_slides(page, deck))
+    slides = visit_slides(page, deck)
     assert faults_of(slides) == []
     assert [line for s in slides for line in s.text.splitlines() if line.startswith("Para")] == paragraphs
     assert sum(slide.continued for slide in slides) >= 3
@@ -68,54 +78,28 @@ def test_too_much_for_one_slide_continues_or_scrolls_and_nothing_is_lost(page, t
     assert [slide.scrolls for slide in slides] == [False] * (len(slides) - 1) + [True]
 
 
-def test_a_long_and_wide_table_continues_with_its_headings(page, tmp_path):
-    head = "".join(f"<th>column{c}</th>" for c in range(24))
-    rows = ("".join(f"<td>{r}x{c}</td>" for c in range(24)) for r in range(40))
-    body = "".join(f"<tr><th>row{r}</th>{row}</tr>" for r, row in enumerate(rows))
-    table = f"<table><thead><tr><th></th>{head}</tr></thead><tbody>{body}</tbody></table>"
-    slides = list(visit_slides(page, deck_of(tmp_path, code("", shown({"text/html": table})))))[1:]
-    assert faults_of(slides) == [] and not any(slide.scrolls for slide in slides)
-    cells = [
-        (*cell, slide.text.split()) for slide in slides for cell in re.findall(r"(\d+)x(\d+)", slide.text)
-    ]
-    assert len(cells) == len({cell[:2] for cell in cells}) == 40 * 24
-    assert all(f"row{r}" in words and f"column{c}" in words for r, c, words in cells)
-
-
 def test_formulas_are_typeset_offline_with_the_macros_of_earlier_cells(page, tmp_path):
     deck = deck_of(
         tmp_path,
-        text(r"$\newcommand{\R}{\mathbb{R}}$", "skip"),
+        text(r"$\newcommand{\R}{\mathbb{R}}$", tags=["remove-cell"]),
+        code("", shown({"text/latex": r"$\def\y{y}$"}), slide="skip"),
         text(r"$$\newcommand{\norm}[1]{\lVert #1 \rVert}$$", "slide"),
-        text(r"$\norm{x} \in \R$, $\cancel{y}$, \$5 and \$10" "\n\n" r"$$a = 1 \\ b = 2$$", "slide"),
+        text(r"$\norm{x} \in \R$, $\cancel{\y}$, \$5 and \$10" "\n\n" r"$$a = 1 \\ b = 2$$", "slide"),
         text(r"\begin{equation}\label{a} s = 1 \end{equation}" "\n\n" r"See $\eqref{a}$."),
     )
-    slides = list(visit_slides(page, deck))
+    slides = visit_slides(page, deck)
     assert faults_of(slides) == [] and "$5 and $10" in slides[-1].text and "\\" not in slides[-1].text
-    assert page.locator(".slides mjx-container").count() == 6
-    assert not page.locator("[data-mjx-error], [fill=red]").count()
-    assert page.locator(".slides mjx-container").nth(3).locator("[data-mml-node=mtr]").count() == 2
-
-
-@pytest.mark.parametrize("query", ["", "?notes", "?print-pdf"])
-def test_a_printed_deck_has_a_whole_page_for_each_slide(page, tmp_path, query):
-    cells = (
-        text("## Guess", "slide", notes="SPOKEN"),
-        text("ANSWER", "fragment"),
-        code("", printed("".join(f"line{n}\n" for n in range(40))), slide="subslide"),
-        *(code("", figure(go.Bar(x=[f"BAR{n}"], y=[1])), slide="slide") for n in range(5)),
-    )
-    open_deck(page, deck_of(tmp_path, *cells), query)
-    PdfReader = pytest.importorskip("pypdf").PdfReader
-    pages = [one.extract_text() for one in PdfReader(io.BytesIO(page.pdf(prefer_css_page_size=True))).pages]
-    assert len(pages) == page.evaluate("Reveal.getTotalSlides()") and "ANSWER" in pages[1]
-    assert ("SPOKEN" in pages[1]) == (query == "?notes") and len(re.findall(r"line\d", "".join(pages))) == 40
-    assert all(f"BAR{n}" in one for n, one in enumerate(pages[-5:]))
+    formulas, errors = page.locator(".deck-body mjx-container"), page.locator("[data-mjx-error], [fill=red]")
+    assert formulas.count() == 5 and not errors.count()
+    assert formulas.nth(2).locator("[data-mml-node=mtr]").count() == 2
+    open_deck(page, deck.parent / "lessons/talk.html")
+    assert formulas.count() > 5 and not errors.count()
 
 
 def test_the_index_leads_to_a_page_with_its_figures_and_formulas(page, tmp_path):
-    deck = deck_of(tmp_path, text("# Title\n\n$x^2$", "skip"), code("", figure(go.Bar(y=[1])), slide="skip"))
+    deck = deck_of(tmp_path, text("# Title $x^2$"), code("", figure(go.Bar(y=[1])), slide="skip"))
     page.goto(deck.with_name("index.html").as_uri())
+    page.locator("th mjx-container").wait_for()
     page.get_by_text("Read", exact=True).click()
     page.locator(".deck-figure[data-drawn] .trace path").wait_for()
     page.locator("mjx-container").wait_for()
@@ -156,8 +140,9 @@ def test_a_result_waits_for_a_key_and_no_output_runs_a_script(page, tmp_path):
     assert page.evaluate("window.ran") is None
 
 
-def test_the_speaker_s_window_shows_the_notes(page, tmp_path):
-    open_deck(page, deck_of(tmp_path, text("# Title", "slide", notes="Two minutes.")))
+def test_the_speaker_s_window_opens_at_its_key_and_not_for_printing(page, tmp_path):
+    open_deck(page, deck_of(tmp_path, text("# Title", "slide", notes="Two minutes.")), "?notes")
+    assert page.context.pages == [page] and page.locator(".deck-how-to-print").is_visible()
     with page.expect_popup() as opened:
         page.keyboard.press("s")
     opened.value.get_by_text("Two minutes.").wait_for()

@@ -1,6 +1,8 @@
 import json
+import time
 
 import pytest
+from nbclient.output_widget import OutputWidget
 
 from labkit.publish import PublishError
 from labkit.publish.notebook import read_notebook, run_notebook
@@ -56,6 +58,20 @@ def test_a_kernel_that_dies_names_its_cell(tmp_path):
     notebook = read_notebook(save(tmp_path / "a.ipynb", code("1"), code("import os; os._exit(1)")))
     with pytest.raises(PublishError, match=r"(?s)a.ipynb, cell 2 of 2.*kernel died"):
         run_notebook(notebook, "a.ipynb")
+
+
+def test_a_cell_that_never_ends_is_stopped(tmp_path):
+    notebook = read_notebook(save(tmp_path / "a.ipynb", text("# A"), code("while True: display(1)")))
+    with pytest.raises(PublishError, match=r"(?s)cell 2 of 2.*while True.*after 0.2 s.*--timeout"):
+        run_notebook(notebook, "a.ipynb", limit_s=0.2)
+
+
+def test_a_reply_that_comes_while_a_widget_is_answered_is_read_and_input_is_refused(tmp_path, monkeypatch):
+    answer = OutputWidget.sync_state
+    monkeypatch.setattr(OutputWidget, "sync_state", lambda widget: (time.sleep(0.5), answer(widget)))
+    cells = code("import ipywidgets\nwith ipywidgets.Output():\n    print(1)"), code("input()")
+    with pytest.raises(PublishError, match=r"(?s)cell 2 of 2.*asks for input.*skip-execution"):
+        run_notebook(read_notebook(save(tmp_path / "a.ipynb", *cells)), "a.ipynb", limit_s=100)
 
 
 def test_an_absent_kernel_of_another_language_is_not_replaced_by_python(tmp_path):

@@ -10,7 +10,7 @@ from labkit.publish.notebook import read_notebook
 from labkit.publish.slides.outline import outline
 from labkit.publish.slides.plans import plan_names, read_plan
 from tests.publish.samples import code, save, text
-from tests.publish.test_slides import slides_in
+from tests.publish.site import slides_in
 
 GUIDE = (Path(__file__).parents[2] / "docs/teaching.md").read_text(encoding="utf-8")
 PLAN = """
@@ -82,9 +82,18 @@ def test_a_plan_builds_just_its_slides(build, tmp_path, capsys):
     assert "takes 14 minutes by its notes, and has 13" in capsys.readouterr().err
 
 
+def test_a_notebook_s_part_takes_the_minutes_that_it_is_given(build, tmp_path, capsys):
+    assert build(minutes=40, change=lambda plan: plan.replace('"talk",', '"talk", minutes = 30,')) == 0
+    assert "Start30 min0:30Tea" in slides_in(tmp_path / "out/mine.html").table.text
+    assert build(change=lambda plan: plan.replace(", minutes = 10", "")) == 0
+    assert "gives 'Tea & <cake>' no time" in capsys.readouterr().err
+    assert "0 min" not in slides_in(tmp_path / "out/mine.html").text
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
+        ({"change": lambda plan: plan.replace("= 10", "= -10")}, "has -10 minutes"),
         ({"section": "Three"}, "no section 'Three'"),
         ({"change": lambda plan: plan[:-4]}, "is not a plan"),
         ({"change": lambda plan: plan.replace("exercises", "puzzles")}, "puzzles"),

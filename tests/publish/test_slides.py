@@ -1,10 +1,12 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import plotly.graph_objects as go
+import psutil
 import pytest
 from bs4 import BeautifulSoup
 from hypothesis import given
@@ -19,13 +21,11 @@ from labkit.publish.slides.outline import outline
 from labkit.publish.workdir import copy_notebooks
 from labkit.timing.results import Comparison, Timing
 from labkit.views import html
+from labkit.views.base import render
 from tests.publish.samples import code, deck_of, printed, save, shown, text
+from tests.publish.site import body_of, slides_in
 
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>'
-
-
-def slides_in(deck):
-    return BeautifulSoup(deck.read_text(encoding="utf-8"), "html.parser").select_one(".slides")
 
 
 def talk_of(*cells):
@@ -105,23 +105,45 @@ def test_only_a_deck_with_formulas_carries_mathjax_and_its_licence(tmp_path):
     assert "Apache License" not in deck_of(tmp_path, text("`$HOME$`")).read_text(encoding="utf-8")
 
 
-def test_raw_cells_json_backspaces_and_image_widths(tmp_path, capsys):
+def test_raw_cells_json_backspaces_and_image_widths(tmp_path):
     outputs = shown({"application/json": {"loss": 0.5}, "text/plain": "<JSON>"}), printed("1/2\b\b\b2/2")
     image = shown({"image/png": "AAAA"}, **{"image/png": {"width": 200}})
-    cells = new_raw_cell("<raw>"), code("", *outputs, image), text("```mermaid\ngraph LR\nA --> B\n```")
+    cells = new_raw_cell("<raw>"), code("", *outputs, image)
     slides = slides_in(deck_of(tmp_path, *cells))
-    shown_text = ["<raw>", '{\n  "loss": 0.5\n}', "2/2", "graph LR\nA --> B"]
+    shown_text = ["<raw>", '{\n  "loss": 0.5\n}', "2/2"]
     assert [pre.text.strip() for pre in slides.select("pre")] == shown_text and slides.img["width"] == "200"
-    assert capsys.readouterr().err.count("cell 3: a Mermaid diagram") == 1
 
 
-def test_widgets_show_what_they_held(tmp_path):
-    cells = (
-        code("import ipywidgets as w\nw.interact(lambda n=3: print(n * 7));", tags=["hide-input"]),
-        code("out = w.Output()\nwith out:\n    print('hello')\nout", tags=["hide-input"]),
+def test_the_command_builds_widgets_and_stops_at_ctrl_c(tmp_path):
+    sources = (
+        "import ipywidgets as w\nw.interact(lambda n=3: print(n * 7));",
+        "out = w.Output()\nwith out:\n    for n in range(30):\n        display(n)\nout",
+        "several = w.SelectMultiple(options='abc', index=(0, 2))\n"
+        "w.Tab([w.interactive(lambda s: print(s), s=several)], titles=['T'])",
     )
-    assert main(["slides", str(save(tmp_path / "talk.ipynb", *cells)), "--out", str(tmp_path)]) == 0
-    assert [pre.text for pre in slides_in(tmp_path / "talk.html").select("pre")] == ["n: 3", "21", "hello"]
+    save(tmp_path / "talk.ipynb", *(code(source, tags=["hide-input"]) for source in sources))
+    save(
+        tmp_path / "slow.ipynb",
+        code("import os, time\nopen('pid', 'w').write(str(os.getpid()))\ntime.sleep(900)"),
+    )
+    save(tmp_path / "later.ipynb")
+    os.mkfifo(tmp_path / "pid")
+    words = ["slides", "talk.ipynb", "slow.ipynb", "later.ipynb", "--out", "out", "--timeout", "200"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "labkit", *words],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as command:
+        kernel = int((tmp_path / "pid").read_text())
+        command.send_signal(signal.SIGINT)
+        errors = command.communicate()[1]
+    assert command.returncode == 130 and errors.endswith("interrupted\n") and "Traceback" not in errors
+    assert not psutil.pid_exists(kernel) and not (tmp_path / "out/later.html").exists()
+    held = [one.text for one in slides_in(tmp_path / "out/talk.html").select("pre, h4")]
+    assert held == ["n: 3", "21", *map(str, range(30)), "T", "s: a, c", "('a', 'c')"]
+    assert "talk.html" in (tmp_path / "out/index.html").read_text("utf-8")
 
 
 def test_an_error_quotes_the_line_that_failed(tmp_path, capsys):
@@ -169,18 +191,59 @@ def test_a_noisy_measurement_is_warned_of(tmp_path, capsys):
     assert "cell 1: too noisy to teach from: the speedup of b is 1.00× (0.50 to 2.00)" in warning
 
 
+def test_a_warning_about_load_follows_the_measurement_to_the_slides_that_show_it():
+    def result(source):
+        return code(source, printed(source), slide="slide", tags=["hide-input"])
+
+    warning = shown({"text/html": render("note.html", text="Do not trust it.", tone="warn", noisy="Busy.")})
+    talk = talk_of(
+        code("x = ones(3)\nfor _ in timing('a'):\n    race = compare(x)", warning, slide="skip"),
+        result("plot(race)"),
+        result("# the race\nprint(x)"),
+        code("%time pass\ngains = {n: race.speedup(n) for n in x}", slide="skip"),
+        result("table(gains)"),
+        result("@reveal('a')\ndef _(race): ..."),
+        code("race = compare(x)", slide="skip"),
+        result("plot(race)"),
+    )
+    assert [bool(slide.doubts) for slide in talk.slides] == [True, False, True, True, False]
+    assert talk.slides[0].doubts == ["Do not trust it."]
+    assert len(talk.warnings) == 1 and "cell 2: too noisy to teach from: Busy." in talk.warnings[0]
+
+
+def test_a_badge_is_its_words_and_never_part_of_the_title_slide(tmp_path):
+    badge = "[![Open it](https://example.org/badge.svg)](https://example.org)"
+    deck = deck_of(
+        tmp_path, text(f"# Title {badge}\n\n{badge}\n\nThe lead.\n\n![A plot](https://example.org/a.png)")
+    )
+    assert [one.get_text(" ", strip=True) for one in slides_in(deck).select(".deck-body")] == [
+        "Title The lead.",
+        "A plot",
+    ]
+    assert body_of(deck.parent / "lessons/talk.html").select_one("p > a[href^=https]").text == "Open it"
+
+
+def test_a_slide_s_own_text_and_notes_can_use_the_cell_s_attachment():
+    cell = text("Long.", notes="![](attachment:b.png)")
+    cell.metadata.labkit["slide"], cell.attachments = (
+        "![](attachment:b.png)",
+        {"b.png": {"image/png": "AAAA"}},
+    )
+    (slide,) = talk_of(cell).slides
+    assert all("base64,AAAA" in html for html in (slide.blocks[0].html, slide.notes[0]))
+
+
 def test_the_page_to_read_has_the_whole_lesson(tmp_path):
     view = shown({"text/html": '<p>card</p><details class="lk-not-on-slides">hint</details>'})
     cells = (
         code("SET_UP", tags=["setup"]),
-        text("Skipped, and see [the next](07-next.ipynb).", "skip"),
+        text("Skipped", "skip"),
+        text("FOR_THE_SPEAKER", "notes"),
         code("# @title Draw\nfolded()", view, tags=["hide-input"]),
     )
-    page = BeautifulSoup(
-        (deck_of(tmp_path, *cells).parent / "lessons/talk.html").read_text("utf-8"), "html.parser"
-    )
+    page = body_of(deck_of(tmp_path, *cells).parent / "lessons/talk.html")
     assert all(word in page.main.text for word in ("Skipped", "folded", "card", "hint"))
-    assert "SET_UP" not in page.main.text and page.select_one("p a[href='07-next.html']")
+    assert "SET_UP" not in page.main.text and "FOR_THE_SPEAKER" not in page.main.text
 
 
 def test_a_lesson_leads_with_its_diagram_and_its_result():

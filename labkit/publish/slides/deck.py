@@ -10,17 +10,23 @@ from pygments.formatters import HtmlFormatter
 
 from labkit.publish.pages import asset, render_page
 from labkit.publish.slides.formulas import FORMULA
-from labkit.publish.slides.outline import Talk
+from labkit.publish.slides.markdown import MERMAID
+from labkit.publish.slides.outline import Slide, Talk
 
 HIGHLIGHTING = "\n".join(HtmlFormatter(style="default").get_token_style_defs(".highlight"))
+FITTING = (
+    "templates/tables.js",
+    "templates/drawings.js",
+    "templates/fitting.js",
+)  # for decks and pages alike
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A row of the index. Either of its files may be ""."""
+    """A row of the index. Either of its files may be "", and `heading` is HTML."""
 
     deck: str
-    title: str
+    heading: str
     page: str = ""
 
 
@@ -29,7 +35,12 @@ def libraries_for(blocks: Iterable[str]) -> dict[str, str]:
     html, found = "".join(blocks), {}
     if "data-figure=" in html:
         found["plotly.js"] = f"{get_plotlyjs()}\n{asset('templates/figures.js')}"
-    if FORMULA in html:
+    if f'class="{MERMAID}"' in html:
+        licence = f"/* Mermaid\n{asset('slides/mermaid/LICENSE')}*/"
+        found["mermaid.js"] = "\n".join(
+            [licence, *map(asset, ("slides/mermaid/mermaid.min.js", "templates/diagrams.js"))]
+        )
+    if re.search(rf'class="[^"]*{FORMULA}', html):
         licence = f"/* MathJax\n{asset('slides/mathjax/LICENSE')}*/"
         found["mathjax.js"] = "\n".join(
             [licence, *map(asset, ("templates/formulas.js", "slides/mathjax/tex-svg-full.js"))]
@@ -37,12 +48,23 @@ def libraries_for(blocks: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def deck_page(talk: Talk) -> str:
+def _new_definitions(slides: list[Slide]) -> list[str]:
+    """For each slide, the definitions of macros that the slide before it has not already made."""
+    new, known = [], list[str]()
+    for slide in slides:
+        goes_on = slide.definitions[: len(known)] == known
+        new.append("".join(slide.definitions[len(known) * goes_on :]))
+        known = slide.definitions
+    return new
+
+
+def deck_page(talk: Talk, source: str) -> str:
     slides = [talk.cover, *talk.slides]
     blocks = [html for s in slides for html in (s.heading, *s.notes, *(block.html for block in s.blocks))]
     scripts = (
         "slides/reveal/reveal.js",
         "slides/reveal/notes.js",
+        *FITTING,
         "templates/dividing.js",
         "templates/deck.js",
     )
@@ -55,6 +77,8 @@ def deck_page(talk: Talk) -> str:
         [*libraries_for(blocks).values(), *map(asset, scripts)],
         "\n".join(["This page contains reveal.js and, within it, marked.\n", *licences]),
         talk=talk,
+        source=source,
+        definitions=_new_definitions(slides),
     )
 
 
@@ -64,4 +88,6 @@ def shows_outputs(deck: Path) -> bool:
 
 
 def index_page(entries: list[Entry]) -> str:
-    return render_page("index.html", "Lessons and slides", [asset("templates/page.css")], entries=entries)
+    scripts = list(libraries_for(entry.heading for entry in entries).values())
+    styles = [asset("templates/page.css")]
+    return render_page("index.html", "Lessons and slides", styles, scripts, entries=entries)

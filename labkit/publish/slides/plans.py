@@ -9,6 +9,7 @@ from pathlib import Path
 from labkit.files import read_text
 from labkit.publish import PublishError
 from labkit.publish.slides.outline import Block, Slide, Talk, plain
+from labkit.units import plural
 
 FOLDER = Path(__file__).parents[1] / "plans"
 FORMAT = 1
@@ -16,7 +17,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Part:
-    """Sections of a notebook, which take what their notes say, or else something with its own `minutes`."""
+    """Sections of a notebook, or something such as a break. Without `minutes`, it takes its notes' sum."""
 
     title: str
     notebook: str = ""  # how its file name begins, such as "06"
@@ -37,10 +38,14 @@ class Part:
 
 @dataclass(frozen=True)
 class Plan:
-    name: str
+    path: Path
     title: str
     minutes: int
     parts: tuple[Part, ...]
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
 
     def notebooks(self, among: list[Path]) -> dict[str, Path]:
         found = {}
@@ -58,10 +63,13 @@ class Plan:
         for part in self.parts:
             if part.notebook:
                 slides = part.slides_from(talks[part.notebook])
-                rows.append((part, slides, sum(slide.minutes for slide in slides)))
+                if part.text:
+                    lead = Block(f"<p>{escape(part.text)}</p>")
+                    slides[0] = replace(slides[0], blocks=[*slides[0].blocks, lead])
+                rows.append((part, slides, part.minutes or sum(slide.minutes for slide in slides)))
             else:
-                lines = filter(None, [part.text, f"{part.minutes} minutes"])
-                blocks = [Block(f"<p>{escape(line)}</p>") for line in lines]
+                lines = filter(None, [part.text, part.minutes and plural(part.minutes, "minute")])
+                blocks = [Block(f"<p>{escape(str(line))}</p>") for line in lines]
                 rows.append(
                     (part, [Slide(heading=escape(part.title), blocks=blocks, is_cover=True)], part.minutes)
                 )
@@ -69,9 +77,13 @@ class Plan:
 
     def talk(self, talks: Mapping[str, Talk]) -> Talk:
         """One deck, which opens with the timetable."""
-        clock, rows, slides = 0, [], list[Slide]()
+        clock, rows, slides, warnings = 0, [], list[Slide](), []
         for part, own, minutes in self.timetable(talks):
-            cells = (f"{clock // 60}:{clock % 60:02}", escape(part.title), f"{minutes} min")
+            cells = (f"{clock // 60}:{clock % 60:02}", escape(part.title), f"{minutes} min" * bool(minutes))
+            if not minutes:
+                warnings.append(f"{self.name} gives {part.title!r} no time. Add `minutes` to that part")
+            elif (spoken := sum(slide.minutes for slide in own)) > minutes:
+                warnings.append(f"{part.title!r} takes {spoken} minutes by its notes, and has {minutes}")
             rows.append(f"<tr><td>{'</td><td>'.join(cells)}</td></tr>")
             clock, slides = clock + minutes, slides + own
         agenda = Slide(heading="Today", blocks=[Block(f"<table><tbody>{''.join(rows)}</tbody></table>")])
@@ -81,8 +93,7 @@ class Plan:
             cover=Slide(heading=escape(self.title), is_cover=True),
             slides=[agenda, *(replace(slide, subslide=False) for slide in slides)],
             styles=list(dict.fromkeys(style for talk in talks.values() for style in talk.styles)),
-            warnings=[overrun] * (clock > self.minutes),
-            definitions=[formula for talk in talks.values() for formula in talk.definitions],
+            warnings=warnings + [overrun] * (clock > self.minutes),
         )
 
 
@@ -104,7 +115,7 @@ def read_plan(name: str) -> Plan:
                 f"{path} is in format {data['format']}, and this labkit reads {FORMAT}. Update it."
             )
         parts = tuple(_part(**part) for part in data["part"])
-        return Plan(path.stem, str(data["title"]), int(data["minutes"]), parts)
+        return Plan(path, str(data["title"]), int(data["minutes"]), parts)
     except (ValueError, KeyError, TypeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).removeprefix("_part() ")
         raise PublishError(f"{path} is not a plan: {cause}. Start from a copy of one in {FOLDER}.") from None
@@ -118,6 +129,8 @@ def _part(
     minutes: int = 0,
     text: str = "",
 ) -> Part:
+    if int(minutes) < 0:
+        raise ValueError(f"{title!r} has {minutes} minutes")
     listed = [sections] if isinstance(sections, str) else sections
     return Part(
         str(title),

@@ -11,7 +11,7 @@ function drawFigure(box, smallest = 0) {
     if (title?.subtitle) title.subtitle.font = { ...size, ...title.subtitle.font };
     for (const axis of [template?.xaxis, template?.yaxis]) if (axis?.title) axis.title.font ??= size; // or a long one is cut
     Object.assign(layout, { autosize: false, width: box.offsetWidth, height: box.offsetHeight });
-  }
+  } else if (layout.width > box.offsetWidth) delete layout.width;
   // A see-through figure has grey text, to suit light and dark notebooks. These pages are white.
   if (template?.paper_bgcolor === "rgba(0,0,0,0)") layout.font = { color: "#39424e", ...layout.font };
   const config = { displaylogo: false, showSendToCloud: false, responsive: !smallest };
