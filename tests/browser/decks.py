@@ -41,7 +41,7 @@ _INSPECT = """() => {
   };
   for (const node of body.querySelectorAll(".lk-node, .deck-diagram .node"))
     if (!node.closest("details:not([open])") && !isWhole(node)) faults.push(`sliced: ${node.textContent}`);
-  const figures = [...slide.querySelectorAll(".deck-figure")];
+  const figures = [...body.querySelectorAll(".deck-figure")];
   for (const figure of figures) {
     const marks = figure.querySelectorAll(".trace path, .trace text, .hm image, .slice, .sankey, canvas");
     if (!marks.length || figure.getBoundingClientRect().height < 50) faults.push("a figure is blank");

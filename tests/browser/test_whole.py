@@ -80,6 +80,7 @@ def deck(tmp_path_factory):
         text("<details><summary>Why?</summary>FOLDED<details>DEEPER</details></details>", "slide"),
         markup(f'<div style="height: 90px; overflow: auto">{"<p>scrolled</p>" * 20}</div>'),
         markup('<div style="width: 3000px; height: 900px; text-align: right">FARTHEST</div>'),
+        markup('<div class="lk">A view<details><summary>Appendix</summary>UNREAD</details></div>'),
         photo,
         code("", printed("".join(f"line{n}\n" for n in range(40))), slide="subslide"),
         code("", warning, figure("PLAIN"), figure("HUGE", width=1600, height=1600), slide="slide"),
@@ -149,6 +150,7 @@ def test_a_link_leads_to_its_slide_and_a_caption_stays_with_its_photo(page, slid
 def test_a_printed_deck_has_a_whole_page_for_each_slide(page, slides):
     pages = words_on_each_page(page.pdf(prefer_css_page_size=True))
     assert len(pages) == len(slides) and "ANSWER" in pages[1] and "spoken0" not in pages[1]
+    assert any("More on the lesson's page: Appendix" in " ".join(words) for words in pages)
     assert_nothing_is_lost(pages)
 
 
@@ -173,6 +175,7 @@ def test_a_printed_handout_has_everything_inside_its_pages(browser, deck):
         for paper in PAPER_WIDTHS:
             pages = words_on_each_page(tab.page.pdf(format=paper))
             assert_nothing_is_lost(pages)
+            assert any("UNREAD" in words for words in pages)
             assert not any(words[-1:] in (["Photo"], ["Guess"]) for words in pages)
         assert [beyond_the_paper(tab.page, paper) for paper in PAPER_WIDTHS] == [[], []]
         assert tab.script_errors == [] and tab.outside_requests == []

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import plotly.graph_objects as go
@@ -127,7 +128,7 @@ def test_the_command_builds_widgets_and_stops_at_ctrl_c(tmp_path):
         code("import os, time\nopen('pid', 'w').write(str(os.getpid()))\ntime.sleep(900)"),
     )
     save(tmp_path / "later.ipynb")
-    os.mkfifo(tmp_path / "pid")
+    (pid := tmp_path / "pid").touch()
     words = ["slides", "talk.ipynb", "slow.ipynb", "later.ipynb", "--out", "out", "--timeout", "200"]
     with subprocess.Popen(
         [sys.executable, "-m", "labkit", *words],
@@ -136,11 +137,12 @@ def test_the_command_builds_widgets_and_stops_at_ctrl_c(tmp_path):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     ) as command:
-        kernel = int((tmp_path / "pid").read_text())
+        while command.poll() is None and not pid.read_text():
+            time.sleep(0.05)
         command.send_signal(signal.SIGINT)
         errors = command.communicate()[1]
     assert command.returncode == 130 and errors.endswith("interrupted\n") and "Traceback" not in errors
-    assert not psutil.pid_exists(kernel) and not (tmp_path / "out/later.html").exists()
+    assert not psutil.pid_exists(int(pid.read_text())) and not (tmp_path / "out/later.html").exists()
     held = [one.text for one in slides_in(tmp_path / "out/talk.html").select("pre, h4")]
     assert held == ["n: 3", "21", *map(str, range(30)), "T", "s: a, c", "('a', 'c')"]
     assert "talk.html" in (tmp_path / "out/index.html").read_text("utf-8")

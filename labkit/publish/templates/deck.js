@@ -4,7 +4,7 @@
 (() => {
   const WIDTH = 1280, HEIGHT = 720, FOOTER = 38;
   const SMALLEST_TYPE = 15, LEAST = 1.34, MOST = 1.7, STEP = 0.06;
-  const FIGURE_HEIGHT = 400, LOWEST_FIGURE = 300, CARD_MARGINS = 40, CAPTION = 50, BLOCK_GAP = 12;
+  const FIGURE_HEIGHT = 400, LOWEST_FIGURE = 300, CARD_MARGINS = 56, CAPTION = 50, BLOCK_GAP = 12;
   const LEAST_FORMULA = 0.7, FORMULA_MARGINS = 40;
   const FOR_LOOKING_UP = ".lk details:not(.lk-finding)";
 
@@ -92,7 +92,8 @@
       // A formula gives up some height, if that keeps it on one slide with its text.
       const own = formula.offsetHeight, left = own - excess() - 4;
       const most = own > height / 2 && left >= LEAST_FORMULA * own ? left : Infinity;
-      Drawings.fitFormula(formula, Fitting.widthFor(formula, body), Math.min(most, height - FORMULA_MARGINS), LEAST_FORMULA);
+      const around = FORMULA_MARGINS + (formula.closest("table")?.tHead?.offsetHeight ?? 0);
+      Drawings.fitFormula(formula, Fitting.widthFor(formula, body), Math.min(most, height - around), LEAST_FORMULA);
     }
     nameFolds(slide, excess() <= 0);
     // An image or a figure gives up some height, if that keeps it on one slide with its text.

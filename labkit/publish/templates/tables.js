@@ -16,7 +16,8 @@ const Tables = (() => {
     });
     const width = Math.max(0, ...at.map(cells => cells.length));
     const isHeading = r => at[r].some(cell => cell.matches("th")) && at[r].every((cell, c) => cell.matches("th") || !(c || cell.textContent.trim()));
-    const head = table.tHead?.rows.length || Math.max(0, rows.findIndex((_, r) => !isHeading(r)));
+    const isBold = cell => !cell.textContent.trim() || cell.querySelector("b, strong")?.textContent.trim() === cell.textContent.trim();
+    const head = table.tHead?.rows.length || Math.max(0, rows.findIndex((_, r) => !isHeading(r) && !at[r].every(isBold)));
     return { table, rows, at, width, head, isHeading };
   }
 
