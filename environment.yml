@@ -23,6 +23,7 @@ dependencies:
   - nbclient>=0.8
   - nbconvert-core>=7.10
   - beautifulsoup4>=4.12
+  - markdown-it-py>=3
   - memory_profiler>=0.61
   - setuptools>=68
   - jupyterlab>=4.2

@@ -30,6 +30,8 @@ from tests.course.running import (
 )
 
 RUNS, WANTED = pytest.StashKey[dict](), pytest.StashKey[set]()
+# Lesson 13 saves a page where it runs.
+IN_AN_EMPTY_FOLDER = "import os, tempfile; _folder = tempfile.TemporaryDirectory(); os.chdir(_folder.name)"
 MORE_CELLS = {"executed_again": again_and_backwards, "executed_edited": each_open_cell_ruined}
 READERS = {"executed", *MORE_CELLS}
 
@@ -88,8 +90,9 @@ class Run:
         for index, cell in enumerate(reader.nb.cells):
 
             def keep(message, cell=cell, index=index):
-                with suppress(CellExecutionComplete):
-                    reader.process_message(message, cell, index)
+                if message["msg_type"] != "update_display_data":  # each card stays as it first showed
+                    with suppress(CellExecutionComplete):
+                        reader.process_message(message, cell, index)
 
             reader.clear_before_next_output = False
             with mock.patch.dict(reader.kc.session.metadata, cellId=cell.id):
@@ -149,7 +152,7 @@ def pytest_runtest_call(item):
     if item.path.name not in runs:
         runs[item.path.name] = Run(item.parent, watch_memory=limit is not None)
         if item.path.name[0].isdigit():
-            runs[item.path.name].run_more([new_code_cell(QUIET)])
+            runs[item.path.name].run_more([new_code_cell(f"{QUIET}; {IN_AN_EMPTY_FOLDER}")])
     run, last = runs[item.path.name], item.cell_num == len(runs[item.path.name].code) - 1
     item.output_timeout = 120  # nbval's own 5 s can pass on a loaded machine
     start = time.perf_counter()

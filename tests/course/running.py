@@ -73,7 +73,7 @@ def on_the_way_to_a_folded_cell(edited, later):
     made, dependent = gives(edited), []
     for cell in later:
         # Once a folded cell has been reached, further experiments would only take time.
-        if made & takes(cell) and (is_folded(cell) or not any(map(is_folded, dependent))):
+        if made & takes(cell) and (is_folded(cell) or not any(map(shows_a_result, dependent))):
             dependent.append(cell)
             made |= gives(cell)
     needed, kept = set(), []
@@ -82,6 +82,10 @@ def on_the_way_to_a_folded_cell(edited, later):
             needed |= takes(cell)
             kept.insert(0, cell)
     return kept
+
+
+def shows_a_result(cell):
+    return is_folded(cell) and "predict(" not in cell.source
 
 
 def assigns(cell):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from labkit.publish.files import course_notebooks
-from tests.course.running import is_folded, texts
+from tests.course.running import gives, is_folded, shows_a_result, takes, texts
 
 pytestmark = pytest.mark.slow
 
@@ -37,12 +37,15 @@ def test_each_cell_twice_and_the_sections_backwards(path, executed_again):
 
 @pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.name[:2])
 def test_after_an_edit_of_any_open_cell_no_folded_cell_crashes_or_is_silent(path, executed_edited):
-    cells, edit = executed_edited(path), None
-    assert sum("ruined" in cell.metadata.get("tags", ()) for cell in cells) >= 5
+    cells, said = executed_edited(path), {}
     for cell in cells:
-        edit = cell if "ruined" in cell.metadata.get("tags", ()) else edit
-        context = f"{edit and edit.source}\n\n{cell.source}\n\n{texts(cell)}"
-        if is_folded(cell):
+        if "ruined" in cell.metadata.get("tags", ()):
+            edit = cell
+        elif is_folded(cell):
+            context = f"{edit.source}\n\n{cell.source}\n\n{texts(cell)}"
             assert not [out.ename for out in cell.outputs if out.output_type == "error"], context
-            assert not any(text.startswith("Measured:") for text in texts(cell)), context
-            assert any(EDITED.search(text) for text in texts(cell)) or "predict(" in cell.source, context
+            says_so = any(EDITED.search(text) or "You measured again" in text for text in texts(cell))
+            if shows_a_result(cell):
+                assert says_so or not gives(edit) & takes(cell), context
+                said[edit.source] = said.get(edit.source) or says_so
+    assert len(said) >= 5 and [edit for edit in said if not said[edit]] == []

@@ -188,6 +188,16 @@ def test_memory_no_longer_grows_once_lesson_13s_advice_is_taken(kernel):
     assert "no longer grows" in kernel.take("second = diagnose", "reports = ", "What grows")
 
 
+def test_lesson_13s_last_section_works_in_a_fresh_notebook(tmp_path):
+    cells = nbformat.read(notebooks_folder() / "13-your-own-script.ipynb", 4).cells
+    code = [cell.source for cell in cells if cell.cell_type == "code"]
+    with new_kernel(tmp_path) as fresh:
+        for source in code[next(n for n, one in enumerate(code) if one.startswith("%load_ext")) : -1]:
+            assert fresh.run(source).status == "ok", source
+    title = (tmp_path / "my-report.html").read_text(encoding="utf-8").partition("</title>")[0]
+    assert "A small classifier on random data" in title
+
+
 def test_a_guess_whose_cell_was_passed_over_says_that_the_answer_has_been_shown(kernel, folder):
     kernel.open("01")
     kernel.take("def numbers_last", FOLDING[1])

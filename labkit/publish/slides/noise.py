@@ -5,13 +5,13 @@ the variables that hold it.
 """
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bs4 import BeautifulSoup, Tag
-from IPython.core.inputtransformer2 import TransformerManager
 from nbformat import NotebookNode
 
+from labkit.course.cells.statements import Statement, statements_of
 from labkit.publish.slides.pictures import PLOTLY
 from labkit.publish.slides.widgets import states_in, with_widgets_opened
 
@@ -33,11 +33,11 @@ def doubts_by_cell(notebook: NotebookNode) -> list[list[Doubt]]:
     for cell in notebook.cells:
         own = _marked(with_widgets_opened(cell.get("outputs", []), states))
         doubts = list(own)
-        for statement in _statements(cell) if own or held else []:
-            read = [doubt for name in _read(statement) for doubt in held.get(name, [])]
+        for statement in statements_of(cell.source) if cell.cell_type == "code" and (own or held) else []:
+            read = [doubt for name in sorted(statement.reads) for doubt in held.get(name, [])]
             doubts += read
             passed_on = [doubt for doubt in read + own * _measures(statement) if doubt.note]
-            for name in _assigned(statement):
+            for name in statement.writes:
                 held[name] = list(dict.fromkeys(passed_on))
         held = {name: about for name, about in held.items() if about}
         found.append(list(dict.fromkeys(doubts)))
@@ -66,45 +66,6 @@ def _note_beside(mark: Tag) -> str:
     return " ".join(notes[0].split()) if notes else ""
 
 
-def _statements(cell: NotebookNode) -> list[ast.stmt]:
-    if cell.cell_type != "code":
-        return []
-    source = cell.source.lstrip()
-    source = source.partition("\n")[2] if source.startswith("%%") else source
-    try:
-        return ast.parse(TransformerManager().transform_cell(source)).body
-    except SyntaxError:  # another language, whose variables hold no result of labkit's
-        return []
-
-
-def _measures(statement: ast.stmt) -> bool:
-    called = [node.func for node in ast.walk(statement) if isinstance(node, ast.Call)]
+def _measures(statement: Statement) -> bool:
+    called = [node.func for node in ast.walk(statement.node) if isinstance(node, ast.Call)]
     return any(getattr(one, "id", getattr(one, "attr", "")) in _TIMERS for one in called)
-
-
-def _read(statement: ast.stmt) -> list[str]:
-    names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
-    read = [name.id for name in names if isinstance(name.ctx, ast.Load)]
-    if isinstance(statement, ast.FunctionDef):
-        # A function's own variables are not the notebook's, but `@reveal` passes those by parameter name.
-        parameters = [argument.arg for argument in statement.args.args]
-        own = {*parameters, *(name.id for name in names if isinstance(name.ctx, ast.Store))}
-        is_reveal = any("reveal" in ast.unparse(one) for one in statement.decorator_list)
-        return [name for name in read if name not in own] + parameters * is_reveal
-    return read
-
-
-def _assigned(node: ast.AST) -> Iterator[str]:
-    """The notebook's variables that this binds or adds to. A loop's counter holds no measurement."""
-    if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-        yield from [node.name] * (node.name != "_")
-    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-        yield from [node.id] * (node.id != "_")
-    elif (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)) or (
-        isinstance(node, ast.Attribute) and node.attr in ("append", "extend", "update")
-    ):
-        yield from [node.value.id] if isinstance(node.value, ast.Name) else []
-    elif not isinstance(node, (ast.comprehension, ast.Lambda)):
-        for child in ast.iter_child_nodes(node):
-            if not (isinstance(node, ast.For) and child is node.target):
-                yield from _assigned(child)
