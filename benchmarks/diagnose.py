@@ -6,10 +6,12 @@ Run: python benchmarks/diagnose.py [cases] [overhead] [ranking] [memory] [hub]
 from __future__ import annotations
 
 import argparse
+import pickle
 import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
@@ -49,7 +51,7 @@ def overhead_of(batch: int, tokens: int, width: int, steps: int, profiled: bool 
             model(x).square().mean().backward()
             optimizer.step()
 
-    race = compare({"plain": train, "diagnose": lambda: str(diagnose(train))}, budget_s=120, check=False)
+    race = compare({"plain": train, "diagnose": lambda: str(diagnose(train))}, budget_s=30, check=False)
     size, plain = f"{steps} steps of {batch} × {tokens} × {width}", race.seconds("plain")
     row = [size, format_seconds(plain), race.speedup("plain", over="diagnose")]
     if not profiled:
@@ -62,9 +64,9 @@ def overhead_of(batch: int, tokens: int, width: int, steps: int, profiled: bool 
 
 
 def overhead() -> None:
-    """Target: at most 1.3 times a plain run, report included, and below torch.profiler with stacks."""
+    """Target: at most 1.3 times a plain run of two seconds, report included, and 1.1 times one of twenty."""
     rows = [overhead_of(8, 64, 256, steps=10), overhead_of(8, 32, 128, steps=30)]
-    rows.append(overhead_of(8, 32, 128, steps=200, profiled=False))  # the profiler would fill the memory
+    rows.append(overhead_of(8, 32, 128, steps=400, profiled=False))  # the profiler would fill the memory
     print(text_table(["six-layer Transformer", "plain", "diagnose", "torch.profiler"], rows))
 
 
@@ -106,7 +108,7 @@ def ranking() -> None:
 
 
 def memory() -> None:
-    """Target: the process stops growing, however many steps there are."""
+    """Target: the process stops growing and the recording stays under 50 MB, however many steps there are."""
     model, process, rows = (
         nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 1)),
         psutil.Process(),
@@ -114,7 +116,7 @@ def memory() -> None:
     )
     optimizer, x = torch.optim.Adam(model.parameters()), torch.randn(64, 64)
     start = process.memory_info().rss
-    with diagnose():
+    with diagnose() as watching:
         for step in range(1, 50_001):
             optimizer.zero_grad()
             model(x).square().mean().backward()
@@ -122,6 +124,15 @@ def memory() -> None:
             if step in (100, 1000, 10_000, 50_000):
                 rows.append([f"{step:,}", format_bytes(process.memory_info().rss - start)])
     print(text_table(["after step", "growth of the process"], rows))
+    assert watching.diagnosis
+    stored = pickle.dumps(watching.diagnosis.recording)
+    tracemalloc.start()
+    recording = pickle.loads(stored)
+    print(
+        f"The recording has {len(recording.samples):,} samples, and takes",
+        format_bytes(tracemalloc.get_traced_memory()[0]),
+    )
+    tracemalloc.stop()
 
 
 def fine_tune(model: nn.Module, **batch: torch.Tensor) -> None:
