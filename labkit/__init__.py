@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from labkit.core.results import TooLarge
     from labkit.diagnosis import diagnose, side_by_side
+    from labkit.diagnosis.regression import check
     from labkit.graphs import autograd_graph, compiled_graph, jit_graph
     from labkit.inplace import advise, blame
     from labkit.layers import xray
@@ -24,6 +25,7 @@ __all__ = [
     "advise",
     "autograd_graph",
     "blame",
+    "check",
     "compare",
     "compiled_graph",
     "diagnose",
@@ -46,6 +48,7 @@ _HOMES = {
     "advise": "inplace",
     "autograd_graph": "graphs",
     "blame": "inplace",
+    "check": "diagnosis.regression",
     "compare": "timing",
     "compiled_graph": "graphs",
     "diagnose": "diagnosis",

@@ -13,7 +13,7 @@ PACKAGE = Path(labkit.__file__).parent
 LEVELS = [
     "units files core machine internals",
     "recording edits timing memory layers graphs inplace",
-    "workloads reproduce diagnosis tuning",
+    "workloads reproduce diagnosis trials tuning",
     "views saving",
     "course",
     "cli publish __main__ __init__",

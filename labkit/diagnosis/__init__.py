@@ -27,6 +27,7 @@ traces/        the diagnosis of trace files
 
 result         `DiagnosedRun`. More of its parts are in account, usage and lanes
 pairs          `side_by_side`: two of them in one table
+regression     `check`: whether the later of two is worse than the limits allow
 """
 
 from __future__ import annotations

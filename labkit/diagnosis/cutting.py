@@ -73,13 +73,13 @@ class Cutter:
                 self.report()
         finally:
             try:
-                _kill_descendants()
+                kill_descendants()
                 self.files.discard()
             finally:
                 os._exit(self.status)
 
 
-def _kill_descendants() -> None:
+def kill_descendants() -> None:
     """But for the one that frees shared memory after the others, and then ends by itself."""
     killed = []
     for child in psutil.Process().children(recursive=True):

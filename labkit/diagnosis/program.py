@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from labkit.diagnosis.instrument import Diagnosing
     from labkit.diagnosis.lanes import Lane
     from labkit.diagnosis.result import DiagnosedRun
+    from labkit.recording.frames import Ownership
 
 Deliver = Callable[["DiagnosedRun", "Sequence[Lane]"], None]  # a result, and the lanes of the whole run
 
@@ -41,6 +42,12 @@ class Program(NamedTuple):
     own: str  # the file or folder that is the user's, even if it is installed
     run: Callable[[], object]
     own_folders: tuple[str, ...] = ()  # if there are any, no other code is the user's
+
+    @property
+    def ownership(self) -> Ownership:
+        from labkit.recording.frames import Ownership
+
+        return Ownership((self.own, *self.own_folders), is_complete=bool(self.own_folders))
 
 
 def _look_first_in(folder: str) -> None:
@@ -111,14 +118,11 @@ class _Run:
 
     def _start_watching(self, outside: FrameType, _: str) -> None:
         from labkit.diagnosis.instrument import Diagnosing
-        from labkit.recording.frames import Ownership
         from labkit.recording.limit import Limit
 
         self._watching, self._imports = Diagnosing(self._program.name), time.perf_counter() - self._started
         limit = Limit(self._steps, self._cut) if self._steps else None
-        named = self._program.own_folders
-        ownership = Ownership((self._program.own, *named), is_complete=bool(named))
-        self._watching.start(sys._getframe(), outside, ownership, limit, is_importing=True)
+        self._watching.start(sys._getframe(), outside, self._program.ownership, limit, is_importing=True)
 
     def _finish(self, error: BaseException | None) -> None:
         watching, self._watching = self._watching, None

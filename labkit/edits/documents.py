@@ -132,6 +132,12 @@ class Document:
         starts = self._line_starts
         return starts[node.lineno - 1] + node.col_offset, starts[node.end_lineno - 1] + node.end_col_offset
 
+    def start_of_line(self, lineno: int) -> int:
+        return self._line_starts[lineno - 1] if lineno <= len(self._line_starts) else len(self.data)
+
+    def line(self, lineno: int) -> str:
+        return self.between(self.start_of_line(lineno), self.start_of_line(lineno + 1))
+
     def between(self, start: int, end: int) -> str:
         return self.data[start:end].decode()
 

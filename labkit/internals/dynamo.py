@@ -53,10 +53,20 @@ def recompile_reasons() -> list[str]:
 
 def graphs_compiled() -> int:
     """How many this process has compiled so far."""
+    if "torch._dynamo" not in sys.modules:
+        return 0
     with private("Counting compilations"):
         from torch._dynamo.utils import counters
 
     return counters["stats"]["unique_graphs"]
+
+
+def default_cache_folder() -> str:
+    """Inductor keeps its precompiled headers here, even if TORCHINDUCTOR_CACHE_DIR names another folder."""
+    with private("Sharing the compiler's cache"):
+        from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    return default_cache_dir()
 
 
 def is_generated(code: types.CodeType, namespace: dict[str, Any]) -> bool:
@@ -67,6 +77,8 @@ def is_generated(code: types.CodeType, namespace: dict[str, Any]) -> bool:
 
 def uncompiled(fn: Any) -> Any:
     """The function or module inside the result of `torch.compile`, or else `fn` itself."""
+    if "torch._dynamo" not in sys.modules:
+        return fn
     with private(_FEATURE):
         from torch._dynamo.eval_frame import OptimizedModule, innermost_fn
 

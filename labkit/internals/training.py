@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
@@ -11,11 +12,11 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from labkit.core.frames import variables_of
 from labkit.internals.base import private, replaced
-from labkit.internals.dynamo import hide_from_dynamo
+from labkit.internals.dynamo import COMPILED_CALL, hide_from_dynamo, is_being_traced
 
 
 class _CallListener:
@@ -40,6 +41,53 @@ def before_module_calls(called: Callable[[nn.Module, FrameType], None]) -> Abstr
     """Call `called(module, calling frame)` as each module is about to run, except inside compiled code."""
     hide_from_dynamo(_CallListener.__get__.__code__)
     return replaced(nn.Module, "_compiled_call_impl", lambda _: _CallListener(called))
+
+
+#: Takes the module, what really runs it, the calling frame, and the call's arguments and keywords.
+AroundCall = Callable[[nn.Module, Callable[..., Any], FrameType, tuple[Any, ...], dict[str, Any]], Any]
+
+
+class _OutermostCalls:
+    """Stands in for `Module._compiled_call_impl` too, and passes the calls of outermost modules on."""
+
+    def __init__(self, around: AroundCall) -> None:
+        self._around, self._thread, self._is_inside = around, threading.get_ident(), False
+        with private("tune"):
+            self._reader = nn.Module._wrapped_call_impl.__code__
+
+    def __get__(self, module: nn.Module | None, owner: type | None = None) -> Any:
+        if torch.compiler.is_dynamo_compiling() or self._is_inside or module is None:
+            return None
+        if sys._getframe(1).f_code is not self._reader or is_being_traced():
+            return None
+        return functools.partial(self.call, module, module._call_impl)
+
+    def call(self, module: nn.Module, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or self._is_inside or threading.get_ident() != self._thread:
+            return run(*args, **kwargs)
+        self._is_inside = True
+        try:
+            return self._around(module, run, sys._getframe(1), args, kwargs)
+        finally:
+            self._is_inside = False
+
+
+@contextmanager
+def around_model_calls(around: AroundCall) -> Iterator[None]:
+    """Let `around` run each module that no other module calls, on this thread and outside compiled code."""
+    calls = _OutermostCalls(around)
+
+    def wrap(compile_in_place: Any) -> Any:
+        def compile_and_watch(module: nn.Module, *args: Any, **kwargs: Any) -> None:
+            compile_in_place(module, *args, **kwargs)
+            vars(module)[COMPILED_CALL] = functools.partial(calls.call, module, vars(module)[COMPILED_CALL])
+
+        return compile_and_watch
+
+    hide_from_dynamo(_OutermostCalls.__get__.__code__)
+    hide_from_dynamo(_OutermostCalls.call.__code__, with_callees=False)
+    with replaced(nn.Module, COMPILED_CALL, lambda _: calls), replaced(nn.Module, "compile", wrap):
+        yield
 
 
 def arguments_of_the_call() -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -67,6 +115,18 @@ def after_optimizer_steps(stepped: Callable[[torch.optim.Optimizer, FrameType], 
 
     hide_from_dynamo(hook.__code__)
     with register_optimizer_step_post_hook(hook):
+        yield
+
+
+@contextmanager
+def before_optimizer_steps(stepping: Callable[..., Any]) -> Iterator[None]:
+    """`stepping` takes the optimizer and its step's arguments and keywords, and may return other ones."""
+
+    def hook(*args: Any) -> Any:
+        return None if torch.compiler.is_dynamo_compiling() else stepping(*args)
+
+    hide_from_dynamo(hook.__code__)
+    with register_optimizer_step_pre_hook(hook):
         yield
 
 

@@ -14,6 +14,7 @@ class Writer(NamedTuple):
     position: int
     keyword: str
     has_a_mode: bool = False  # after the path. With "r", its default, it only reads
+    only_reads: bool = False  # it must find what the others have written
 
 
 NATIVE_WRITERS = {
@@ -21,10 +22,14 @@ NATIVE_WRITERS = {
         Writer("_C.PyTorchFileWriter.__init__", 1, "file_name"),  # torch.save and torch.export.save
         Writer("_C.ScriptModule.save", 1, "filename"),  # torch.jit.save
         Writer("_C.ScriptFunction.save", 1, "filename"),
+        Writer("_C.import_ir_module", 1, "filename", only_reads=True),  # torch.jit.load
     ],
-    "safetensors": [Writer("serialize_file", 1, "filename")],
+    "safetensors": [
+        Writer("serialize_file", 1, "filename"),
+        Writer("safe_open", 0, "filename", only_reads=True),
+    ],
     "tokenizers": [Writer("Tokenizer.save", 1, "path")],
     "h5py": [Writer("File.__init__", 1, "name", has_a_mode=True)],
-    "cv2": [Writer("imwrite", 0, "filename")],
+    "cv2": [Writer("imwrite", 0, "filename"), Writer("imread", 0, "filename", only_reads=True)],
     "sqlite3": [Writer("connect", 0, "database")],
 }

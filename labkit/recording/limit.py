@@ -28,10 +28,10 @@ class StepsDone(SystemExit):
 
 
 class Limit:
-    """`reached` is called just before `StepsDone` is raised."""
+    """`reached` is called just before `StepsDone` is raised. Quick steps go on for `least_seconds`."""
 
-    def __init__(self, steps: int, reached: Callable[[], None]) -> None:
-        self.steps, self._reached = steps, reached
+    def __init__(self, steps: int, reached: Callable[[], None], least_seconds: float = 0) -> None:
+        self.steps, self._reached, self._least_seconds = steps, reached, least_seconds
         self.was_reached = False
         self.waiting_since: float | None = None
         # Once the limit is reached, where each running frame stood. A jump back from there ends the step.
@@ -52,6 +52,8 @@ class Limit:
         if self.is_ending:
             self._end_program()
         if self.was_reached or steps.count < self.steps:
+            return
+        if steps.series[steps.leading].steady_seconds < self._least_seconds:
             return
         if steps.leading is Marker.LOOP:
             if _is_the_only_work(frame, stacks, sources):

@@ -59,6 +59,11 @@ class Series:
     def seconds(self) -> float:
         return self.last.time - self._kept[0].time
 
+    @property
+    def steady_seconds(self) -> float:
+        """Since the warm-up ended."""
+        return self.last.time - self._kept[: WARM_UP + 1][-1].time
+
 
 class Steps:
     def __init__(self) -> None:

@@ -26,7 +26,9 @@ KINDS = {
     "autograd_graph": "graphs.autograd:AutogradGraph",
     "blame": "inplace.blaming.result:Blame",
     "ceilings": "machine.ceilings:Ceilings",
+    "check": "diagnosis.regression:Check",
     "compare": "timing.results:Comparison",
+    "compare_programs": "tuning.programs.result:ProgramComparison",
     "compiled_graph": "graphs.compiled:CompiledGraph",
     "diagnose": "diagnosis.result:DiagnosedRun",
     "footprint": "memory.result:Footprint",
@@ -36,6 +38,7 @@ KINDS = {
     "side_by_side": "diagnosis.pairs:SideBySide",
     "sweep": "timing.results:Sweep",
     "tune": "tuning.result:Tuning",
+    "tune_program": "tuning.programs.result:ProgramTuning",
     "xray": "layers.result:XRay",
 }
 _IN_A_PAGE = re.compile(r'<template id="labkit-result">(.*?)</template>', re.DOTALL)

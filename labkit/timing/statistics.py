@@ -108,3 +108,16 @@ def paired_speedup(baseline: Sequence[float], variant: Sequence[float], sequenti
     if more >= 10 * max(fewer, 1) and (low > 1 >= in_all or high < 1 <= in_all or low <= 1 <= high):
         low, high = min(low, in_all), max(high, in_all)
     return Speedup(estimate, low, high)
+
+
+# Student's t for a 95% interval, from 1 to 9 degrees of freedom. The last is on the safe side for more.
+_STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
+
+
+def mean_speedup(baseline: Sequence[float], variant: Sequence[float]) -> Speedup:
+    """For pairs that are too few for the sign test, and are each the average of many steps."""
+    logs = np.log(np.divide(baseline, variant))
+    if len(logs) < 2:
+        return Speedup(math.exp(logs[0]), 0.0, math.inf)
+    reach = _STUDENT[: len(logs) - 1][-1] * logs.std(ddof=1) / math.sqrt(len(logs))
+    return Speedup(*(math.exp(logs.mean() + side * reach) for side in (0, -1, 1)))

@@ -107,7 +107,7 @@ class Bench:
         self._devices = accelerators_of([*repeats.tensors, *tensors_in(repeats.call.arguments)])
         self._names, self._codes = Names(), dict[tuple[Choice, bool], Code]()
         self._isolation = dynamo.Isolation(self.step.codes)
-        self._same_gradients = SameGradients(self.step.optimizers, self._weights)
+        self._same_gradients = SameGradients({id(t): label for label, t in self._weights.items()})
         self.start = {
             GRADIENTS: self._gradients(self._weights),
             BUFFERS: self._buffer_values(),
@@ -191,7 +191,7 @@ class Bench:
         def counting(replay: Any) -> Any:
             return lambda graph: replays.append(replay(graph))
 
-        with same.installed(), replaced(torch.cuda.CUDAGraph, "replay", counting):
+        with same.installed(self.step.optimizers), replaced(torch.cuda.CUDAGraph, "replay", counting):
             for call in calls:
                 graphs.append(dynamo.graphs_compiled())
                 same.seconds = 0.0
@@ -202,7 +202,7 @@ class Bench:
                     values[OUTPUTS] = values_of("the result", result, is_whole=True)
                     if result is None and self.repeats.mutates:
                         values[OUTPUTS] |= values_of("the arguments", list(arguments.values()))
-                    values[GRADIENTS] = self._gradients(self._weights | arguments) | same.first
+                    values[GRADIENTS] = self._gradients(self._weights | arguments) | same.real
                     values[BUFFERS] = self._buffer_values()
         # A loop may keep a result, so no later step may write over it.
         values[OUTPUTS] |= values_of("the result, once later steps have run,", results[0])

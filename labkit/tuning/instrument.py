@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
 import warnings
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
 import torch
 
@@ -20,8 +21,11 @@ from labkit.core.trees import device_of
 from labkit.timing import Speedup
 from labkit.timing.progress import DELAY_S, advance, progress_bar
 from labkit.timing.race import is_between, require_budget
+from labkit.trials.order import Command
 from labkit.tuning.bench import bench_for
 from labkit.tuning.choices import AS_IT_IS, Choice
+from labkit.tuning.programs.instrument import Options, tune_program
+from labkit.tuning.programs.result import ProgramTuning
 from labkit.tuning.remedies import MENU, Remedy
 from labkit.tuning.result import OUT_OF_TIME, Trial, Tuning
 from labkit.tuning.search import Search
@@ -30,7 +34,7 @@ from labkit.units import format_seconds
 MOST_ERROR = 0.1  # of a lossy remedy, unless `lossy` is a number
 
 
-def _menu(without: Collection[str]) -> list[type[Remedy]]:
+def menu_without(without: Collection[str]) -> list[type[Remedy]]:
     names = [without] if isinstance(without, str) else list(without)
     if unknown := [name for name in names if name not in [kind.name for kind in MENU]]:
         raise ValueError(
@@ -40,7 +44,8 @@ def _menu(without: Collection[str]) -> list[type[Remedy]]:
 
 
 def _validate(step: Any, lossy: Any, budget_s: Any) -> None:
-    require_callable(step, "tune")
+    if not isinstance(step, str | os.PathLike):
+        require_callable(step, "tune")
     require_budget(budget_s)
     if not isinstance(lossy, bool) and not is_between(lossy, 0, 1):
         raise ValueError(f"lossy must be True, False or the largest error, such as 0.02. Got {lossy!r}.")
@@ -76,9 +81,13 @@ def _notes(search: Search) -> list[str]:
     return notes
 
 
+@overload
+def tune(script: str | os.PathLike[str], /, *args: Any, **options: Any) -> ProgramTuning: ...
+@overload
+def tune(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tuning: ...
 @guarded
 def tune(
-    step: Callable[..., Any],
+    step: Callable[..., Any] | str | os.PathLike[str],
     /,
     *args: Any,
     lossy: bool | float = False,
@@ -86,19 +95,30 @@ def tune(
     without: Collection[str] = (),
     progress: bool = True,
     **kwargs: Any,
-) -> Tuning:
+) -> Tuning | ProgramTuning:
     """Try each remedy that applies to `step(*args, **kwargs)`, and say which to keep.
 
     The step trains or infers on one batch. It runs many times, and all that it can reach is put back. A
     remedy is timed only if the step does the same under it. `lossy=True` adds those that compute with fewer
     digits, up to an error of 10%, and a number sets another limit. `without` names remedies to leave out.
 
+    With a script's path and its arguments, it does what `labkit tune` does, and the result has a `.diff`.
+
     It ends within about `budget_s` seconds. An interrupt returns the trials so far.
     """
     raise_if_stopped()
     _validate(step, lossy, budget_s)
-    menu, call, budget_s = _menu(without), Call(step, args, kwargs), clock.scaled(budget_s)
-    started = clock.now()
+    menu, budget_s = menu_without(without), clock.scaled(budget_s)
+    if isinstance(step, str | os.PathLike):
+        most_error = MOST_ERROR if lossy is True else lossy or None
+        names = [kind.name for kind in MENU if kind not in menu]
+        if unknown := kwargs.keys() - {"steps", "other_randomness"}:
+            raise TypeError(
+                f"A script takes its arguments as words, as in tune(path, '--{min(unknown)}', '1')."
+            )
+        options = Options(budget_s, most_error=most_error, without=names, progress=progress, **kwargs)
+        return tune_program(Command(os.path.expanduser(step), tuple(map(str, args))), options)
+    call, started = Call(step, args, kwargs), clock.now()
     try:
         return _tune(call, menu, lossy, budget_s, progress)
     except Exception as error:

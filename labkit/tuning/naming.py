@@ -1,4 +1,4 @@
-"""How the user would write an object, such as `trainer.model`, at the place where `tune` was called."""
+"""How the user would write an object, such as `trainer.model`, at the place where new code will stand."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import functools
 import inspect
 import keyword
 import re
+from collections.abc import Collection
+from types import FrameType
 from typing import Any
 
 from labkit.core.frames import callable_name, user_frame
@@ -30,9 +32,11 @@ def _path(item: Found) -> str | None:
 
 
 class Names:
-    def __init__(self) -> None:
-        self.scope = Scope(user_frame())
-        variables = self.scope.variables.items()
+    """`unset` are variables of that frame which have no value yet where the code will stand."""
+
+    def __init__(self, frame: FrameType | None = None, unset: Collection[str] = ()) -> None:
+        self.scope = Scope(frame or user_frame())
+        variables = [pair for pair in self.scope.variables.items() if pair[0] not in unset]
         self._variables = {n: v for n, v in variables if n.isidentifier() and not _IPYTHONS.fullmatch(n)}
         self.made_up: dict[str, Any] = {}  # the objects that have no name there
 

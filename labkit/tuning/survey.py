@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -20,12 +20,14 @@ from labkit.core.trees import device_of, tensors_in
 from labkit.core.values import identical
 from labkit.internals import autograd
 
+if TYPE_CHECKING:
+    from labkit.tuning.programs.source import Source
+
 _LOSSES = nn.MSELoss.__module__
 
 
 @dataclass
 class Survey:
-    fn: Callable[..., Any]
     models: list[nn.Module] = field(default_factory=list)  # the outermost modules that ran, without losses
     optimizers: list[torch.optim.Optimizer] = field(default_factory=list)  # those that stepped
     device: torch.device = CPU
@@ -36,6 +38,7 @@ class Survey:
     in_inference_mode: bool = False
     autocast_to: torch.dtype | None = None
     codes: list[CodeType] = field(default_factory=list)  # of every function that it runs
+    program: Source | None = None  # if the step is one of a whole program
 
     @property
     def work(self) -> str:
@@ -57,18 +60,18 @@ class Survey:
         return [model for model in self.models if any(isinstance(layer, kind) for layer in model.modules())]
 
 
-def _outermost(modules: list[nn.Module]) -> list[nn.Module]:
+def outermost(modules: list[nn.Module]) -> list[nn.Module]:
     inner = {id(part) for module in modules for part in module.modules() if part is not module}
     return [module for module in modules if id(module) not in inner and type(module).__module__ != _LOSSES]
 
 
-def _random_state() -> list[Any]:
+def random_state() -> list[Any]:
     return [generator.read() for generator in random_generators()]
 
 
 def survey(repeats: Repeats) -> Survey:
     """Run the step once, and watch."""
-    step, module_call = Survey(repeats.call.fn), autograd.module_call_code()
+    step, module_call = Survey(), autograd.module_call_code()
     step.device = device_of(repeats.call.arguments, repeats.tensors)
     known = repeats.modules  # one that the step builds anew each time is out of any remedy's reach
     called: set[int] = set()
@@ -92,13 +95,13 @@ def survey(repeats: Repeats) -> Survey:
         yield
 
     repeats.snapshot.restore()
-    before = _random_state()
+    before = random_state()
     with autograd.around_backward(backward):
         result = repeats.learn(also=notice)
-    step.draws = not identical(_random_state(), before)
+    step.draws = not identical(random_state(), before)
     step.returns_a_loss = any(t.requires_grad and t.dim() == 0 for t in tensors_in(result))
     # Compiled code hides its calls, and runs in place of the functions that it was made from.
     codes |= {id(fn.__code__): fn.__code__ for fn in instances(FunctionType, repeats.snapshot.found)}
     step.codes = [code for code in codes.values() if not is_labkit(code.co_filename)]
-    step.models = _outermost([module for module in known if step.is_compiled or id(module) in called])
+    step.models = outermost([module for module in known if step.is_compiled or id(module) in called])
     return step

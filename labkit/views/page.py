@@ -24,7 +24,7 @@ def _subject(result: Result) -> str:
 def page(result: Result, kind: str, provenance: Provenance, document: str) -> str:
     """`document` is the result's JSON, which the page carries so that `load` can read it."""
     view = html(result if type(result) in html.registry else show_code(result, "text"))
-    title = " of ".join(filter(None, [kind, _subject(result)]))
+    title = " of ".join(filter(None, [kind.partition("_program")[0], _subject(result)]))
     title += f", in {provenance.notebook}" if provenance.notebook else ""
     template = environment.get_template("page.html")
     return template.render(title=title, view=Markup(view), provenance=provenance, document=document)

@@ -77,6 +77,10 @@ class Device:
         statistics: dict[str, int] = getattr(self._module, "memory_stats", lambda device: {})(self.device)
         return statistics.get("allocation.all.allocated", 0)
 
+    def bytes_in_use(self) -> int:
+        """By this process, just now."""
+        return getattr(self._module, "memory_allocated", lambda device: 0)(self.device)
+
     def free_memory(self) -> int:
         return limits.free_host_memory()
 

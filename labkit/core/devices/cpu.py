@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import torch
 
 from labkit.core.devices.base import Device
@@ -31,6 +32,9 @@ class Cpu(Device):
 
     def synchronize(self) -> None:
         """Nothing is queued on a CPU."""
+
+    def bytes_in_use(self) -> int:
+        return psutil.Process().memory_info().rss
 
     def release_cached_memory(self) -> None:
         """glibc keeps freed blocks for reuse, and a container counts them as used."""

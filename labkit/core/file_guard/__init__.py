@@ -1,7 +1,7 @@
 """Keeps a call whose effects are taken back, or a program that is cut short, from changing existing files.
 
 Such code is given a copy of each file that it is about to change, so the real one is never touched, even if
-the process is killed. New files are made as usual.
+the process is killed. New files are made as usual, unless the copies are an `Overlay`.
 
 `copies` keeps the copies, `calls` says what each file function does to its paths, `patching` puts wrappers in
 the place of those functions, `handles` covers files that are open already, and `commands` covers other

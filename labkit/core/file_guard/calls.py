@@ -142,13 +142,18 @@ class _Entries:
 
 
 def _list_folder(copies: Copies, real: Any, /, path: Any = ".") -> Any:
-    entries = real(_redirected(copies, path, "read"))
+    entries = real(listed := _redirected(copies, path, "read"))
     if not copies.copied or isinstance(path, int):
         return entries
     folder = absolute(path or ".")
-    left = [
-        e for e in entries if not copies.is_deleted(os.path.join(folder, os.fsdecode(getattr(e, "name", e))))
-    ]
+
+    def path_of(entry: Any) -> str:
+        return os.path.join(folder, os.fsdecode(getattr(entry, "name", entry)))
+
+    left = [entry for entry in entries if not copies.is_deleted(path_of(entry))]
+    if listed is path and os.path.isdir(copy := copies.copy_of(folder)):
+        copied = real(os.fsencode(copy) if isinstance(path, bytes) else copy)
+        left += [entry for entry in copied if copies.is_only_a_copy(path_of(entry))]
     return left if isinstance(entries, list) else _Entries(left)
 
 
@@ -158,7 +163,8 @@ def native(writer: Writer) -> Handler:
 
     def handle(copies: Copies, real: Any, /, *args: Any, **kwargs: Any) -> Any:
         mode = next(iter(args[writer.position + 1 :]), kwargs.get("mode", "r"))
-        return (reading if writer.has_a_mode and mode == "r" else writing)(copies, real, *args, **kwargs)
+        only_reads = writer.only_reads or (writer.has_a_mode and mode == "r")
+        return (reading if only_reads else writing)(copies, real, *args, **kwargs)
 
     return handle
 
@@ -168,15 +174,16 @@ _on_link = functools.partial(_on_path, on_links=True)
 #: By module and attribute. `pathlib`, NumPy, pandas and the rest of `shutil` go through these.
 HANDLERS: dict[str, dict[str, Handler]] = {
     "builtins": {"open": _open},
+    "io": {"open_code": _on_path("read")},
     "os": {
         "open": _open_descriptor,
         **dict.fromkeys(["rename", "replace"], _rename),
         **dict.fromkeys(["remove", "unlink"], _removing(folders=False)),
-        **dict.fromkeys(["truncate", "chmod", "utime"], _on_path("update")),
+        **dict.fromkeys(["truncate", "chmod", "chown", "utime", "setxattr"], _on_path("update")),
         **dict.fromkeys(["link", "symlink"], _on_link("create", 1, "dst")),
         **dict.fromkeys(["listdir", "scandir"], _list_folder),
-        **dict.fromkeys(["stat", "access"], _on_path("read")),
-        "lstat": _on_link("read"),
+        **dict.fromkeys(["stat", "statvfs", "access", "chdir", "listxattr", "getxattr"], _on_path("read")),
+        **dict.fromkeys(["lstat", "readlink"], _on_link("read")),
         "mkdir": _on_link("create"),
         "rmdir": _remove_folder,
     },

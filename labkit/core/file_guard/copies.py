@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -15,9 +15,8 @@ from weakref import WeakKeyDictionary
 Use = Literal["read", "create", "replace", "update", "append"]
 
 # A lock works only if all processes use the same file. The rest are the caches of Python and the compiler.
-_NOT_THE_USERS = re.compile(
-    r"\.lock$|[/\\](__pycache__|\.triton|torchinductor_[^/\\]*)[/\\]|^/(dev|proc|sys)/(?!shm/)"
-)
+_SHARED = re.compile(r"\.lock$|[/\\](__pycache__|\.triton|torchinductor_[^/\\]*)[/\\]")
+_THE_SYSTEMS = re.compile(r"/(dev|proc|sys)/(?!shm/)")
 
 
 def _with_parents(path: str) -> Iterator[str]:
@@ -34,18 +33,21 @@ def _remove(path: str) -> None:
 
 
 class Copies:
-    """All paths are absolute. A path that has a copy is deleted, for the program, once that copy is."""
+    """All paths are absolute. A path that has a copy is deleted, for the program, once that copy is.
 
-    def __init__(self) -> None:
-        self._folder = os.path.realpath(tempfile.mkdtemp(prefix="labkit-copies-"))
-        self._new = {self._folder}
+    Processes that are given the same `folder` share their copies.
+    """
+
+    def __init__(self, folder: str = "") -> None:
+        self._folder = os.path.realpath(folder or tempfile.mkdtemp(prefix="labkit-copies-"))
+        self._new = {self._folder}  # these, and all that is in them, need no copy
         if cache := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):
             self._new.add(os.path.realpath(cache))
         # The list is kept in a file, since forked workers share it.
         self._list, self._read_bytes = os.path.join(self._folder, "list"), 0
         self._copied: dict[str, int | None] = {}  # the file's size then, if it has only been appended to
         self.appending: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # open copies, and their real paths
-        open(self._list, "xb").close()
+        open(self._list, "ab").close()
 
     @property
     def copied(self) -> dict[str, int | None]:
@@ -66,7 +68,16 @@ class Copies:
     def is_the_users(self, path: str) -> bool:
         """Whether this is a file, folder or link that the guarded code did not make."""
         exists = os.path.isfile(path) or os.path.isdir(path) or os.path.islink(path)
-        return exists and self._new.isdisjoint(_with_parents(path)) and not _NOT_THE_USERS.search(path)
+        return exists and not self._needs_no_copy(path)
+
+    def _needs_no_copy(self, path: str) -> bool:
+        return self._is_free(path) or bool(_SHARED.search(path))
+
+    def _is_free(self, path: str) -> bool:
+        return not self._new.isdisjoint(_with_parents(path)) or bool(_THE_SYSTEMS.match(path))
+
+    def is_only_a_copy(self, path: str) -> bool:
+        return path in self.copied and not os.path.lexists(path)
 
     def is_deleted(self, path: str) -> bool:
         return path in self.copied and not os.path.lexists(self.copy_of(path))
@@ -78,13 +89,17 @@ class Copies:
                 self._note(path, None)
             return self.copy_of(path)
         if use != "read" and not os.path.lexists(path):
-            self._new.add(path)
+            return self._path_for_new(path)
         if use in ("read", "create") or not self.is_the_users(path):
             return path
         may_fail = os.path.isfile(path) and not os.access(path, os.W_OK)
         self._copy(path, with_content=use != "replace" or may_fail)
         self._note(path, os.path.getsize(self.copy_of(path)) if use == "append" else None)
         return self.copy_of(path)
+
+    def _path_for_new(self, path: str) -> str:
+        self._new.add(path)
+        return path
 
     def _copy(self, path: str, with_content: bool) -> None:
         copy = self.copy_of(path)
@@ -127,3 +142,21 @@ class Copies:
 
     def drop(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class Overlay(Copies):
+    """New files are made among the copies too, so the program leaves none. It may write in `free` folders."""
+
+    def __init__(self, folder: str, free: Iterable[str]) -> None:
+        super().__init__(folder)
+        self._new.update(map(os.path.realpath, free))
+
+    def _needs_no_copy(self, path: str) -> bool:
+        return self._is_free(path)
+
+    def _path_for_new(self, path: str) -> str:
+        if self._is_free(path) or not os.path.isdir(os.path.dirname(path)):
+            return path
+        os.makedirs(os.path.dirname(self.copy_of(path)), exist_ok=True)
+        self._note(path, None)
+        return self.copy_of(path)

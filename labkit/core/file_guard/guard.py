@@ -6,7 +6,7 @@ import functools
 import os
 import subprocess  # noqa: F401  # so that it is among the modules to wrap
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -24,7 +24,8 @@ class _Thread(threading.local):
 class FileGuard:
     """Applies to the thread that enters it, and to threads and forked workers that start later."""
 
-    def __init__(self) -> None:
+    def __init__(self, new_copies: Callable[[], Copies] = Copies) -> None:
+        self._new_copies = new_copies
         self.allows_commands = True  # those that are not known to change a file
         self._here, self._undo, self._is_on = _Thread(), ExitStack(), False
         self._spared: list[str] = []
@@ -32,7 +33,7 @@ class FileGuard:
 
     def __enter__(self) -> FileGuard:
         self._others = {t.ident: t for t in threading.enumerate() if t is not threading.current_thread()}
-        self._copies, self._process = Copies(), os.getpid()
+        self._copies, self._process = self._new_copies(), os.getpid()
         of_commands: dict[str, dict[str, calls.Handler]] = {
             "subprocess": {"Popen.__init__": self._start_process},
             "os": calls.HANDLERS["os"] | {"system": self._run_shell},

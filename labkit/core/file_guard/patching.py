@@ -63,7 +63,8 @@ def wrapped(wanted: Mapping[str, Mapping[str, Around]]) -> Iterator[None]:
                 if (real := getattr(owner, name, None)) is None:
                     continue
                 if isinstance(owner, type):
-                    undo.callback(setattr, owner, name, vars(owner)[name])
+                    own = vars(owner).get(name)
+                    undo.callback(*((setattr, owner, name, own) if own else (delattr, owner, name)))
                     setattr(owner, name, _method(real, around))
                 else:
                     wrappers[id(real)] = _Wrapper(real, around)

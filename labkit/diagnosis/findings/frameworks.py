@@ -64,15 +64,6 @@ _CURES: dict[tuple[Framework, Task], Cure] = {
         "Prepare the examples once, so that `collate_fn` only stacks them. Or raise `num_workers`.",
     ),
 }
-# What a Trainer calls the DataLoader's own arguments.
-TRAINERS_WORDS = {
-    "`num_workers": "`dataloader_num_workers",
-    "`persistent_workers=True` to the DataLoader": "`dataloader_persistent_workers=True`",
-    "`pin_memory=True`": "`dataloader_pin_memory=True`",
-    "Pass `fused=True` to the optimizer, or `foreach=True` if it has no fused form": (
-        'Pass `optim="adamw_torch_fused"`'
-    ),
-}
 
 
 def jobs_beside_training(case: Case) -> Iterator[Finding]:

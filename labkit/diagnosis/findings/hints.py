@@ -9,6 +9,7 @@ from typing import NamedTuple
 from labkit.diagnosis.costs import Cost
 from labkit.diagnosis.findings.case import costliest
 from labkit.diagnosis.places import AWAITING_WORKERS, STARTING_WORKERS
+from labkit.edits.settings import PERSISTENCE
 from labkit.recording.data import EARLIER_NODES
 
 
@@ -25,7 +26,7 @@ _HINTS = (
     Hint(
         STARTING_WORKERS,
         "restarting workers",
-        "Pass `persistent_workers=True` to the DataLoader, or `num_workers=0` for data that is in memory.",
+        f"Pass {PERSISTENCE.in_words()}, or `num_workers=0` for data that is in memory.",
     ),
     Hint(
         AWAITING_WORKERS,

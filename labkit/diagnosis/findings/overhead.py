@@ -15,6 +15,7 @@ from labkit.diagnosis.findings.case import Case, costliest, grouped, seconds_of
 from labkit.diagnosis.findings.hints import library_hint
 from labkit.diagnosis.operators import family_of, is_heavy
 from labkit.diagnosis.result import WORTH_TELLING, Finding
+from labkit.edits.settings import FUSED
 from labkit.graphs.attribution import folded_names
 from labkit.recording.sources import is_recurrence
 from labkit.units import format_bytes, format_seconds, plural
@@ -165,5 +166,6 @@ def optimizer_loop(case: Case) -> Iterator[Finding]:
             case.cause(r"(.*\.)?optim\.[A-Z]\w*\(.*", costs),
             f"The optimizer updates one tensor at a time: {count:,.0f} operators a step, of "
             f"{format_seconds(each)} each.",
-            "Pass `fused=True` to the optimizer, or `foreach=True` if it has no fused form.",
+            f"Pass {FUSED.in_words()}."
+            + " If it has no fused form, pass `foreach=True`." * (case.framework != "Trainer"),
         )

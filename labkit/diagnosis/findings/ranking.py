@@ -20,6 +20,7 @@ from labkit.diagnosis.findings import (
 from labkit.diagnosis.findings.case import Case
 from labkit.diagnosis.findings.growth import growing_process, growing_variables, weight_of
 from labkit.diagnosis.result import WORTH_TELLING, Finding
+from labkit.edits.settings import in_a_trainers_terms
 
 RULES = (
     threads.busy_thread,
@@ -78,7 +79,4 @@ def find(case: Case, of_the_gpu: Iterable[Finding] = ()) -> tuple[Finding, ...]:
 
 
 def _in_its_terms(case: Case, finding: Finding) -> Finding:
-    fix = finding.fix
-    for plain, trainers in frameworks.TRAINERS_WORDS.items() if case.framework == "Trainer" else ():
-        fix = fix.replace(plain, trainers)
-    return replace(finding, fix=fix)
+    return replace(finding, fix=in_a_trainers_terms(finding.fix)) if case.framework == "Trainer" else finding

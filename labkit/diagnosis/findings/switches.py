@@ -11,6 +11,7 @@ from labkit.diagnosis.findings.case import Case, costliest, grouped
 from labkit.diagnosis.operators import family_of, is_heavy
 from labkit.diagnosis.places import ANOMALY_STACKS, COMPILING
 from labkit.diagnosis.result import WORTH_TELLING, Finding
+from labkit.edits.settings import thread_count
 from labkit.units import format_ratio, plural
 
 _NAN_CHECKS = ("isnan", "_is_any_true", "ne", "any")
@@ -69,7 +70,7 @@ def too_many_threads(case: Case) -> Iterator[Finding]:
             case.cause(r"(.*\.)?set_num_threads\(.*", costs),
             f"Operators use {machine.threads} threads, and this process has {plural(cores, 'core')}. "
             f"A trial product took {format_ratio(ratio)} as long as with {plural(cores, 'thread')}.",
-            f"Call `torch.set_num_threads({cores})`, or set OMP_NUM_THREADS={cores}.",
+            f"Call `{thread_count(cores)}`, or set OMP_NUM_THREADS={cores}.",
         )
 
 

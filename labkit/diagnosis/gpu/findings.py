@@ -16,6 +16,7 @@ from labkit.diagnosis.gpu.idle import Stall
 from labkit.diagnosis.gpu.waits import direction
 from labkit.diagnosis.result import NO_LINE, WORTH_TELLING, Finding
 from labkit.diagnosis.usage import Cause
+from labkit.edits.settings import PINNING
 from labkit.recording.trace import DeviceEvent
 from labkit.units import format_seconds, format_share, listed, plural
 
@@ -27,7 +28,7 @@ _SIZED_BY_VALUES = re.compile(
     r"aten::_?(nonzero|index|masked_select|unique|where|repeat_interleave|bincount)"
 )
 _ALLOCATES = re.compile(r"(cuda|hip)(Malloc|Free|HostAlloc|HostMalloc)")
-_PINNED = "Pin the batches (`pin_memory=True` in the DataLoader) and move them with `non_blocking=True`."
+_PINNED = f"Pass {PINNING.in_words()}, and move the batches with `non_blocking=True`."
 _UNNAMED = "code that the trace does not name"
 
 

@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
+from labkit.edits.splicing import Edit
 from labkit.tuning.naming import Names
 from labkit.tuning.survey import Survey
 
+if TYPE_CHECKING:
+    from labkit.tuning.programs.source import Source
+
 R = TypeVar("R")
+
+
+class Traits(NamedTuple):
+    """What the search among a program's edits needs to know. The remedy itself stays in another process."""
+
+    claims: frozenset[str] = frozenset()
+    lossy: bool = False
+    compiles: bool = False
+    cures: tuple[str, ...] = ()
+    saves_memory: bool = False
+    may_change_random_numbers: bool = False
+    saves_at_most: float = math.inf  # seconds a step, going by the diagnosis
+    needs: str = ""  # a claim that another edit must bring along
+    is_a_step_further: bool = False  # worth a trial only if an edit with the same claim has been kept
 
 
 class Remedy:
@@ -25,6 +44,12 @@ class Remedy:
     why_not_here = ""  # if its code belongs elsewhere than where `tune` was called
     slow_to_start = False  # tried last, so that it cannot use up the others' time
     seen_by_the_compiler = True
+
+    # For a whole program.
+    only_for_a_step = False
+    cures: tuple[str, ...] = ()  # kinds of findings
+    saves_memory = False  # and is kept for that, even if it saves no time
+    may_change_random_numbers = False
 
     def __init__(self, step: Survey) -> None:
         self.step = step
@@ -46,6 +71,25 @@ class Remedy:
         """For a change that belongs round each call of the step: its code, as a decorator."""
         return ""
 
+    @property
+    def program(self) -> Source:
+        assert self.step.program
+        return self.step.program
+
+    def edits(self) -> list[Edit]:
+        """The same change in a program's source. Raises `CannotEdit` if there is no safe place for it."""
+        return self.program.before_the_steps(self.code)
+
+    def traits(self) -> Traits:
+        return Traits(
+            self.claims,
+            self.lossy,
+            self.slow_to_start,
+            self.cures,
+            self.saves_memory,
+            self.may_change_random_numbers,
+        )
+
     def undoing(self) -> AbstractContextManager[Any]:
         """Entered before the code runs. Leaving it undoes the change, and keeps what the step has done."""
         return nullcontext()
@@ -65,6 +109,14 @@ class Remedy:
     def hint(self, problem: str) -> str:
         """A cure for this error or difference, if one is known."""
         return ""
+
+
+class ProgramRemedy(Remedy):
+    """One that changes lines outside the step, and so has `edits` and no `code`."""
+
+    @classmethod
+    def offers(cls, step: Survey) -> list[Self]:
+        return [cls(step)] if step.program else []
 
 
 def for_each(names: Names, role: str, objects: Sequence[Any], lines: Callable[[str], list[str]]) -> list[str]:

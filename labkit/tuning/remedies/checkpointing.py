@@ -34,7 +34,7 @@ def _runs_in(container: nn.Sequential | nn.ModuleList) -> Iterator[Run]:
 
 class Checkpointing(Remedy):
     name = "checkpointing"
-    only_shown = True
+    only_shown = only_for_a_step = True
 
     @functools.cached_property
     def _run(self) -> Run | None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from labkit.edits.splicing import Edit
 from labkit.tuning.naming import Names
 from labkit.tuning.remedies import states
 from labkit.tuning.remedies.base import Remedy, for_each
@@ -19,6 +20,7 @@ _CONVOLUTIONS = nn.Conv2d | nn.ConvTranspose2d
 
 class ChannelsLast(Remedy):
     name = "channels-last"
+    claims = frozenset({"layout"})
 
     def _places(self, dimensions: int = 4) -> list[tuple[dict[str, Any], str, Tensor]]:
         """Each weight or buffer with that many dimensions: its module's table, its name, and itself."""
@@ -52,7 +54,20 @@ class ChannelsLast(Remedy):
             ]
 
         lines = for_each(names, "model", self.step.models_with(_CONVOLUTIONS), convert)
-        return lines + states.aligning_code(names, self.step.optimizers)
+        return lines + states.aligning_code(names, self._optimizers_to_align())
+
+    def _optimizers_to_align(self) -> list[Optimizer]:
+        """In front of a program's loop, an optimizer has a state only from a checkpoint."""
+        if self.step.program is None:
+            return self.step.optimizers
+        resumes = self.program.mentions("load_state_dict|resume_from_checkpoint|ckpt_path")
+        return [
+            optimizer for optimizer in self.step.optimizers if resumes and optimizer.defaults.get("fused")
+        ]
+
+    def edits(self) -> list[Edit]:
+        self.program.require_no_safetensors()
+        return super().edits()
 
     @contextmanager
     def undoing(self) -> Iterator[None]:

@@ -10,16 +10,20 @@ import torch
 from torch.optim import Optimizer
 
 from labkit.core.devices import CPU, about
+from labkit.edits.settings import FUSED
+from labkit.edits.splicing import Edit
+from labkit.edits.statements import CannotEdit
 from labkit.tuning.naming import Names
 from labkit.tuning.remedies import states
-from labkit.tuning.remedies.base import Remedy, for_each
+from labkit.tuning.remedies.base import Remedy, Traits, for_each
 
 
 class ForeachOptimizer(Remedy):
     name = "foreach optimizer"
     claims = frozenset({"optimizer"})
     seen_by_the_compiler = False
-    option, other = "foreach", "fused"
+    cures = ("optimizer loop",)
+    option, other = "foreach", FUSED.keyword
 
     def _could_change(self, optimizer: Optimizer) -> bool:
         return any(self.option in group and not group[self.option] for group in optimizer.param_groups)
@@ -40,7 +44,27 @@ class ForeachOptimizer(Remedy):
         by_default = self.option == "foreach" and about(self.step.device).is_accelerator
         if not self.optimizers or (by_default and all(g.get("foreach") is None for g in groups)):
             return "already in use"
+        if self.step.program and self.option == "foreach" and all(self.other in group for group in groups):
+            return "the fused form is tried in its place"
         return ""
+
+    def _is_plain_adamw_of_a_trainer(self, optimizer: Optimizer) -> bool:
+        arguments = self.program.trainers_arguments
+        return id(optimizer) not in self.program.made_at and getattr(arguments, "optim", "") == "adamw_torch"
+
+    def edits(self) -> list[Edit]:
+        edits = []
+        for optimizer in self.optimizers:
+            if self._is_plain_adamw_of_a_trainer(optimizer):
+                edits.append(self.program.with_setting(optimizer, FUSED))
+                continue
+            edits.append(self.program.with_argument(optimizer, self.option, "True"))
+            if optimizer.defaults.get(self.other):
+                edits.append(self.program.with_argument(optimizer, self.other, "False"))
+        return edits
+
+    def traits(self) -> Traits:
+        return super().traits()._replace(saves_at_most=self.program.seconds_in("optimizer"))
 
     def _plain_options(self) -> dict[Optimizer, list[dict[str, Any]]]:
         keys = self.option, self.other
@@ -91,7 +115,7 @@ class FusedOptimizer(ForeachOptimizer):
     """A fused kernel reads the count of steps on the weight's device. The other forms keep it on the CPU."""
 
     name = "fused optimizer"
-    option, other = "fused", "foreach"
+    option, other = FUSED.keyword, "foreach"
 
     def _make_plain(self, options: list[dict[str, Any]], groups: list[dict[str, Any]], held: Any) -> None:
         super()._make_plain(options, groups, held)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -10,6 +11,10 @@ from torch import nn
 
 from labkit.core.devices import CPU, about
 from labkit.core.settings import assigned, kept
+from labkit.edits.arguments import last_name
+from labkit.edits.documents import Document
+from labkit.edits.splicing import Edit
+from labkit.edits.statements import SIMPLE, CannotEdit, block_of, place_of
 from labkit.internals.base import replaced
 from labkit.tuning.naming import Names
 from labkit.tuning.remedies.base import Remedy, for_each, wrapping_forward
@@ -37,6 +42,11 @@ class Tf32(Remedy):
 
     def code(self, names: Names) -> list[str]:
         return ['torch.set_float32_matmul_precision("high")']
+
+    def edits(self) -> list[Edit]:
+        if arguments := self.program.trainers_arguments:
+            return [self.program.with_argument(arguments, "tf32", "True")]
+        return super().edits()
 
 
 class Autocast(Remedy):
@@ -79,6 +89,42 @@ class Autocast(Remedy):
             else []
         )
 
+    def _up_to_backward(self, document: Document, first: ast.stmt) -> list[ast.stmt]:
+        """The loss belongs under autocast too, so the statements that read the output go along."""
+        block, moved = block_of(document, first), [first]
+        for statement in block[block.index(first) + 1 :]:
+            made = {
+                n.id for n in ast.walk(moved[-1]) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+            }
+            names = set(map(last_name, ast.walk(statement)))
+            if not isinstance(statement, ast.Assign) or not made & names or "backward" in names:
+                break
+            moved.append(statement)
+        return moved
+
+    def edits(self) -> list[Edit]:
+        program = self.program
+        if program.lightning:
+            return [program.with_argument(program.lightning, "precision", '"bf16-mixed"')]
+        if program.trainers_arguments:
+            return [program.with_argument(program.trainers_arguments, "bf16", "True")]
+        calls = [
+            each for each in program.calls if each.spots and (each.was_differentiated or not self.step.trains)
+        ]
+        found = dict(program.statement_at(each.spots[0])[::-1] for each in calls)
+        edits, moved = [], list[ast.stmt]()
+        for statement, document in found.items():
+            if not isinstance(statement, SIMPLE) or "backward" in map(last_name, ast.walk(statement)):
+                raise CannotEdit(f"{place_of(document, statement)} holds more than the forward pass")
+            if statement not in moved:
+                moved += (
+                    own := self._up_to_backward(document, statement) if self.step.trains else [statement]
+                )
+                edits += program.under(document, own, self._context)
+        if not edits:
+            raise CannotEdit("no line of yours calls the model")
+        return edits
+
     @contextmanager
     def undoing(self) -> Iterator[None]:
         with ExitStack() as undo:
@@ -89,7 +135,7 @@ class Autocast(Remedy):
 
 class Int8(Remedy):
     name = "int8"
-    claims = frozenset({"dtype", "compiler"})
+    claims = frozenset({"dtype", "compiler", "weights"})
     lossy = True
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,10 @@ from torch import nn
 from labkit.core.devices import about
 from labkit.core.limits import usable_cores
 from labkit.core.settings import using_threads
+from labkit.edits.arguments import last_name, replaced_value
+from labkit.edits.settings import thread_count
+from labkit.edits.splicing import Edit
+from labkit.edits.statements import CannotEdit
 from labkit.internals.base import replaced
 from labkit.tuning.naming import Names
 from labkit.tuning.remedies.base import Remedy
@@ -36,10 +41,28 @@ class InferenceMode(Remedy):
     def decorator(self) -> str:
         return "torch.inference_mode()"
 
+    def edits(self) -> list[Edit]:
+        """In place of the `no_grad` that is around the model's calls."""
+        edits = []
+        for document, statement in (
+            self.program.statement_at(s) for each in self.program.calls for s in each.spots
+        ):
+            for node in document.ancestors(statement):
+                contexts = [item.context_expr for item in getattr(node, "items", ())]
+                for context in (*contexts, *getattr(node, "decorator_list", ())):
+                    if ast.unparse(context) == "torch.no_grad()":
+                        edits.append(Edit(document, *document.span(context), self.decorator()))
+        if not edits or self.program.mentions("backward|grad"):
+            raise CannotEdit(
+                "a later line may need gradients" if edits else "no `torch.no_grad()` to replace"
+            )
+        return edits
+
 
 class Threads(Remedy):
     name = "threads"
     claims = frozenset({"threads"})
+    cures = ("too many threads",)
 
     def __init__(self, step: Survey, count: int | None = None) -> None:
         super().__init__(step)
@@ -62,7 +85,13 @@ class Threads(Remedy):
         return using_threads(torch.get_num_threads())
 
     def code(self, names: Names) -> list[str]:
-        return [f"torch.set_num_threads({self.count})"]
+        return [thread_count(self.count or 1)]
+
+    def edits(self) -> list[Edit]:
+        own = [(d, call) for d, call in self.program.nodes(ast.Call) if last_name(call) == "set_num_threads"]
+        if len(own) == 1 and (given := own[0][1].args):
+            return [replaced_value(own[0][0], given[0], str(self.count), self.program.texts)]
+        return super().edits()
 
 
 class CudnnAutotuner(Remedy):
@@ -81,6 +110,11 @@ class CudnnAutotuner(Remedy):
 
     def code(self, names: Names) -> list[str]:
         return ["torch.backends.cudnn.benchmark = True"]
+
+    def edits(self) -> list[Edit]:
+        if self.program.lightning:
+            return [self.program.with_argument(self.program.lightning, "benchmark", "True")]
+        return super().edits()
 
     def undoing(self) -> AbstractContextManager[Any]:
         return replaced(torch.backends.cudnn, "benchmark", lambda before: before)
