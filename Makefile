@@ -24,7 +24,9 @@ INSIDE = env PATH="$(CURDIR)/.envs/$@/bin:$$PATH"
 lab: .venv/.lab
 	.venv/bin/python -m labkit lab $(LAB_ARGS)
 
+# The tests start hundreds of processes, and each would compile labkit again if it may not cache bytecode.
 test: .venv/.dev
+	.venv/bin/python -m compileall -q labkit
 	.venv/bin/python -m pytest --numprocesses=2 --dist=loadgroup $(PYTEST_ARGS)
 
 gpu: .venv/.dev

@@ -1,4 +1,7 @@
+import gc
+import importlib
 import os
+from contextlib import suppress
 
 import pytest
 from hypothesis import settings
@@ -16,9 +19,27 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+LARGE_LIBRARIES = ["torch._inductor.compile_fx", "plotly.graph_objects", "transformers.trainer", "lightning"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the tests that are too slow for CI")
+
+
+def pytest_configure(config):
+    """Instruments collect garbage and search all objects, and these libraries have a million of those."""
+    if hasattr(config, "workerinput"):  # under `make test`, which needs them all sooner or later
+        for name in LARGE_LIBRARIES:
+            with suppress(ImportError):
+                importlib.import_module(name)
+        gc.freeze()
+
+
 def pytest_runtest_setup(item):
     import torch
 
+    if item.get_closest_marker("thorough") and not item.config.getoption("thorough"):
+        pytest.skip("needs --thorough")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     if item.get_closest_marker("compiler"):

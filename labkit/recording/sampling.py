@@ -134,7 +134,8 @@ class Sampler:
             if stack is not None:
                 self.samples.add(Sample(now, now - last, stack, ran, resident))
             last, self._count = now, self._count + 1
-            self._running &= self._go_on()
+            if not self._go_on():
+                return
 
     def _sample_others(self, seconds: float) -> None:
         others = [t for t in threading.enumerate() if t not in (self._thread, self._watched)][:MOST_THREADS]

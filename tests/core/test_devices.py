@@ -158,17 +158,17 @@ def double(x):
     return (x * 2).tanh()
 
 
-@pytest.mark.parametrize("encoding", ["gbk", "cp932", "cp1251", "cp437", "ascii"])
-def test_results_print_under_the_code_pages_of_windows(encoding, monkeypatch):
+def test_results_print_under_the_code_pages_of_windows(monkeypatch):
     monkeypatch.setattr("labkit.layers.examine.ceilings", lambda device, dtype: CEILINGS)
     x = torch.ones(2, requires_grad=True)
     results = [look(double, x) for look in WITH_TORCHSCRIPT.values()]
     race = compare({"a": int, "b": int}, precision=0.1, budget_s=0.01)
     results += [race, race.speedup("b"), labkit.autograd_graph(double(x)), CEILINGS, host()]
-    console = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
-    monkeypatch.setattr(sys, "stdout", console)
-    print(*results, sep="\n")
-    assert "1.00 us" in console.buffer.getvalue().decode(encoding).replace("µ", "u")
+    for encoding in ["gbk", "cp932", "cp1251", "cp437", "ascii"]:
+        console = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
+        monkeypatch.setattr(sys, "stdout", console)
+        print(*results, sep="\n")
+        assert "1.00 us" in console.buffer.getvalue().decode(encoding).replace("µ", "u")
 
 
 @pytest.mark.gpu

@@ -63,7 +63,9 @@ def each_open_cell_ruined(notebook):
             if ids := MEASURES.findall(cell.source):
                 edit = f"with measuring({ids[0]}):\n{textwrap.indent(edit, '    ')}"
             cells.append(new_code_cell(edit, id=cell.id, metadata={"tags": ["ruined"]}))
-            cells += [new_code_cell(one.source, id=one.id, metadata=one.metadata) for one in readers]
+            for one in readers:  # an open cell may fail, as any code would
+                metadata = one.metadata if is_folded(one) else {"tags": ["raises-exception"]}
+                cells.append(new_code_cell(one.source, id=one.id, metadata=metadata))
             cells.append(new_code_cell(PUT_BACK))
     return cells
 

@@ -10,6 +10,7 @@ from tests.course.running import gives, is_folded, shows_a_result, takes, texts
 pytestmark = pytest.mark.slow
 
 EDITED = re.compile("You changed|With your change|This cell needs|did not finish")
+NOT_YET = re.compile("You measured again|Not scored: not measured|Run this cell again when")
 LESSONS = [path for path in course_notebooks() if path.name[0].isdigit()]
 
 
@@ -44,7 +45,7 @@ def test_after_an_edit_of_any_open_cell_no_folded_cell_crashes_or_is_silent(path
         elif is_folded(cell):
             context = f"{edit.source}\n\n{cell.source}\n\n{texts(cell)}"
             assert not [out.ename for out in cell.outputs if out.output_type == "error"], context
-            says_so = any(EDITED.search(text) or "You measured again" in text for text in texts(cell))
+            says_so = any(EDITED.search(text) or NOT_YET.search(text) for text in texts(cell))
             if shows_a_result(cell):
                 assert says_so or not gives(edit) & takes(cell), context
                 said[edit.source] = said.get(edit.source) or says_so

@@ -111,8 +111,8 @@ def test_a_renamed_variable_gets_a_sentence_and_no_traceback(kernel):
     kernel.open("01")
     kernel.take("def bytecode", "def numbers_last", FOLDING[0])
     kernel.cell(FOLDING[1], "allocated =", "taken =")
-    for cell in (FOLDING[2], "bytecode(fn)[:-1]"):
-        assert "cannot show your version" in kernel.take(cell)
+    assert "cannot show your version" in kernel.take(FOLDING[2])
+    assert "You changed the cell that makes `taken`" in kernel.take("bytecode(fn)[:-1]")
 
 
 def test_a_reveal_does_not_mix_an_old_measurement_with_a_new_variable(kernel):

@@ -18,8 +18,12 @@ ASKS_FOR = {
 # The other lessons have both switched off under nbval: see tests/executed.py.
 LESSONS = [path for path in course_notebooks() if path.name[0].isdigit() and uses_a_compiler(path)]
 ABOUT_BOTH = [path for path in LESSONS if path.name.startswith(("08", "09"))]
-CASES = [(path, list(SWITCH_OFF)) for path in LESSONS]
-CASES += [(path, [feature]) for path in ABOUT_BOTH for feature in SWITCH_OFF]
+CASES = [pytest.param(path, list(SWITCH_OFF), id=f"{path.stem}-with-neither") for path in LESSONS]
+CASES += [
+    pytest.param(path, [feature], id=f"{path.stem}-no-{feature}", marks=pytest.mark.thorough)
+    for path in ABOUT_BOTH
+    for feature in SWITCH_OFF
+]
 
 
 def run_case(path, missing):
@@ -27,7 +31,7 @@ def run_case(path, missing):
     return run_on_one_thread(read_notebook(path), path.name, env)
 
 
-@pytest.mark.parametrize(("path", "missing"), CASES, ids=[f"{p.stem}-no-{'-no-'.join(m)}" for p, m in CASES])
+@pytest.mark.parametrize(("path", "missing"), CASES)
 def test_a_lesson_goes_on_and_says_what_it_left_out(path, missing):
     finished = run_case(path, missing)
     cells = [cell for cell in finished.cells if cell.cell_type == "code"]

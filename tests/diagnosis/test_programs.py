@@ -211,7 +211,7 @@ def test_a_recording_is_plain_data_and_its_diagnosis_needs_no_clock_and_no_file(
     with preserved_state(), diagnose() as watching:
         runpy.run_path(str(path))
     stored = pickle.dumps(watching.diagnosis.recording)
-    assert b"torch._utils" not in stored  # which rebuilds a tensor
+    assert b"_rebuild_tensor" not in stored
     path.unlink(), linecache.clearcache()
     monkeypatch.setattr(clock, "now", None)
     assert Diagnosis(pickle.loads(stored)).report(watching.result.name) == watching.result

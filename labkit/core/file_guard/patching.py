@@ -32,13 +32,23 @@ class _Wrapper:
         return hash(self.real)
 
 
-def _rebind(new_by_id: dict[int, Any]) -> None:
+@functools.lru_cache(maxsize=16)
+def _libraries_without(functions: frozenset[int]) -> dict[str, int]:
+    """Those that had no name for these functions, each with its count of names then. There are thousands."""
+    return {}
+
+
+def _rebind(new_by_id: dict[int, Any], without: dict[str, int]) -> None:
     """`from os import remove` gives a function another name, and so does IPython's own `open`."""
     for name, module in list(sys.modules.items()):
         if issubclass(type(module), ModuleType) and name not in _USED_BY_IMPORT:
             names = ModuleType.__getattribute__(module, "__dict__")  # a lazy module stays unloaded
+            if without.get(name) == len(names):
+                continue
             if not new_by_id.keys().isdisjoint(map(id, list(names.values()))):
                 names.update({key: new_by_id[id(v)] for key, v in list(names.items()) if id(v) in new_by_id})
+            elif "site-packages" in str(names.get("__file__")):
+                without[name] = len(names)
 
 
 def _method(real: Any, around: Around) -> Any:
@@ -68,6 +78,7 @@ def wrapped(wanted: Mapping[str, Mapping[str, Around]]) -> Iterator[None]:
                 else:
                     wrappers[id(real)] = _Wrapper(real, around)
         if wrappers:
-            undo.callback(_rebind, {id(wrapper): wrapper.real for wrapper in wrappers.values()})
-            _rebind(wrappers)
+            without = _libraries_without(frozenset(wrappers))
+            undo.callback(_rebind, {id(wrapper): wrapper.real for wrapper in wrappers.values()}, without)
+            _rebind(wrappers, without)
         yield

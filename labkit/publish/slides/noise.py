@@ -34,7 +34,7 @@ def doubts_by_cell(notebook: NotebookNode) -> list[list[Doubt]]:
         own = _marked(with_widgets_opened(cell.get("outputs", []), states))
         doubts = list(own)
         for statement in statements_of(cell.source) if cell.cell_type == "code" and (own or held) else []:
-            read = [doubt for name in sorted(statement.reads) for doubt in held.get(name, [])]
+            read = [doubt for name in sorted(_reads(statement)) for doubt in held.get(name, [])]
             doubts += read
             passed_on = [doubt for doubt in read + own * _measures(statement) if doubt.note]
             for name in statement.writes:
@@ -64,6 +64,13 @@ def _note_beside(mark: Tag) -> str:
     notes = [one.get_text() for one in near if one and "lk-note" in one.get_attribute_list("class")]
     notes.sort(key=lambda note: str(mark["data-noisy"]) not in note)
     return " ".join(notes[0].split()) if notes else ""
+
+
+def _reads(statement: Statement) -> frozenset[str]:
+    """A reveal's parameters name the variables of its measurement."""
+    is_decorated = isinstance(node := statement.node, ast.FunctionDef) and node.decorator_list
+    parameters = (one.arg for one in ast.walk(node) if isinstance(one, ast.arg))
+    return statement.reads.union(parameters if is_decorated else ())
 
 
 def _measures(statement: Statement) -> bool:
