@@ -33,11 +33,16 @@ BASE = replace(load(STORED / "diagnose.json"), counts=Counts(100, 10, 10, flops=
     ],
 )
 def test_the_status_says_whether_a_measure_grew_too_much(tmp_path, capsys, changes, options, status, said):
-    files = [str(save(run, tmp_path / name)) for name, run in {"a.json": BASE, "b.json": replace(BASE, **changes)}.items()]
+    files = [
+        str(save(run, tmp_path / name))
+        for name, run in {"a.json": BASE, "b.json": replace(BASE, **changes)}.items()
+    ]
     assert main(["check", *options, *files]) == status and said in "".join(capsys.readouterr())
 
 
-@pytest.mark.parametrize(("other", "said"), [("footprint", "two of one kind"), ("host", "got a Host"), ("gone", "no file")])
+@pytest.mark.parametrize(
+    ("other", "said"), [("footprint", "two of one kind"), ("host", "got a Host"), ("gone", "no file")]
+)
 def test_files_that_cannot_be_compared_are_no_regression(capsys, other, said):
     assert main(["check", str(STORED / "diagnose.json"), str(STORED / f"{other}.json")]) == 2
     assert said in capsys.readouterr().err
@@ -60,13 +65,13 @@ def test_the_documented_test_saves_passes_and_fails(tmp_path):
     with pytest.raises(pytest.skip.Exception):
         run(example)
     run(example)
-    with pytest.raises(AssertionError, match="Past the limit: peak memory"):
+    with pytest.raises(AssertionError, match="Past the limit: .*peak memory"):
         run(example.replace("randn(64", "randn(128"))
 
 
 @pytest.mark.slow
 def test_the_documented_job_fails_a_change_that_doubles_the_batch(tmp_path):
-    script = "import torch\nm = torch.nn.Linear(64, 64)\nfor _ in range(99): m(torch.ones({}, 64)).sum().backward()\n"
+    script = "import torch\nm = torch.nn.Linear(64, 64)\nwhile True: m(torch.ones({}, 64)).sum().backward()\n"
     (folder := tmp_path / "project").mkdir()
     (folder / "train.py").write_text(script.format(32))
     before = "git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm a\n"
@@ -74,5 +79,7 @@ def test_the_documented_job_fails_a_change_that_doubles_the_batch(tmp_path):
     before += f'labkit() {{ "{sys.executable}" -m labkit "$@"; }}\n'
     job = textwrap.dedent(re.search(r"run: \|\n(.*?)```", DOC, re.DOTALL)[1])
     environment = {**os.environ, "GITHUB_BASE_REF": "main"}
-    done = subprocess.run(["bash", "-ec", before + job], cwd=folder, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-ec", before + job], cwd=folder, env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 1 and "Past the limit: FLOPs" in done.stdout, done.stderr

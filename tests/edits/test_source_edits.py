@@ -27,7 +27,9 @@ def statement_of(document, name):
 
 def with_workers(text):
     document = Document("a.py", text)
-    return spliced(document, [with_keyword(document, call_of(document, "Loader"), "workers", "2", [document])])
+    return spliced(
+        document, [with_keyword(document, call_of(document, "Loader"), "workers", "2", [document])]
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,9 @@ def test_a_keyword_is_set_where_a_reviewer_would_set_it(before, after):
     assert with_workers(before) == after
 
 
-@pytest.mark.parametrize("text", ["Loader(workers=count())", "n = 0\nn = 1\nLoader(workers=n)", "Loader(**a, **b)"])
+@pytest.mark.parametrize(
+    "text", ["Loader(workers=count())", "n = 0\nn = 1\nLoader(workers=n)", "Loader(**a, **b)"]
+)
 def test_a_value_that_is_computed_is_left_alone(text):
     with pytest.raises(CannotEdit, match=r"a\.py:\d"):
         with_workers(text)
@@ -111,7 +115,9 @@ def test_a_value_that_a_later_step_may_train_on_is_found(later, reaches):
     name=st.sampled_from(["train.py", "my code/train it.py"]),
     comments=st.lists(st.sampled_from(["# é", "", "\f", "x = '\u2028'"]), max_size=3),
 )
-def test_patch_and_write_make_the_same_file(tmp_path_factory, newline, encoding, has_a_last_newline, name, comments):
+def test_patch_and_write_make_the_same_file(
+    tmp_path_factory, newline, encoding, has_a_last_newline, name, comments
+):
     folder = tmp_path_factory.mktemp("patch")
     (path := folder / name).parent.mkdir(exist_ok=True)
     text = newline.join(["collect()", *comments, "y = model(x)  # µs"]) + newline * has_a_last_newline
@@ -125,7 +131,9 @@ def test_patch_and_write_make_the_same_file(tmp_path_factory, newline, encoding,
     with pytest.MonkeyPatch.context() as here:
         here.chdir(folder)
         patch = Patch({str(path.resolve()): original}, map(FileEdit.of, edits))
-        subprocess.run(["patch", "-p1", "--fuzz=0"], input=patch.diff.encode(), check=True, capture_output=True)
+        subprocess.run(
+            ["patch", "-p1", "--fuzz=0"], input=patch.diff.encode(), check=True, capture_output=True
+        )
     assert path.read_bytes() == (wanted + newline * has_a_last_newline).encode(encoding)
     assert "has changed" in patch.why_not_to_write()
     path.write_bytes(original)

@@ -24,6 +24,7 @@ from labkit.saving import UnreadableResult
 from labkit.saving.encoding import decode, encode
 from labkit.saving.files import KINDS, _class_of
 from labkit.timing import Speedup
+from labkit.tuning.programs.result import Hunk, ProgramComparison, ProgramTrial, ProgramTuning, Race
 from labkit.views import html
 from labkit.views.base import figure
 
@@ -51,11 +52,26 @@ def tracked():
     return torch.ones(8, requires_grad=True)
 
 
+RACE = Race(Speedup(2, 1.9, 2.1), 0.1, 3, (7, 30), 1.5)
 MAKERS = {
     "advise": lambda: labkit.advise(chain, torch.ones(8)),
     "autograd_graph": lambda: labkit.autograd_graph(chain(tracked())),
     "blame": lambda: labkit.blame(overwrites, tracked()),
     "ceilings": lambda: ceilings(torch.device("cpu"), torch.float32),
+    "check": lambda: labkit.check(*(labkit.footprint(chain, torch.ones(n)) for n in (8, 16))),
+    "compare_programs": lambda: ProgramComparison(HOSTILE, "new.py", "cpu", RACE, False, HOSTILE),
+    "tune_program": lambda: ProgramTuning(
+        "train.py",
+        "cpu",
+        f"--- a/train.py\n+++ b/train.py\n@@ -1 +0,0 @@\n-gc.collect()  # {HOSTILE}\n",
+        (Hunk("no forced clean-up", ("train.py:1",), 2.0),),
+        (
+            ProgramTrial(("fused optimizer",), "failed", HOSTILE),
+            ProgramTrial(("autocast",), "skipped", HOSTILE),
+        ),
+        RACE,
+        {"outputs": 0.0, "gradients": 1e-4, "weights": 0.0},
+    ),
     "compare": lambda: labkit.compare({"a": int, HOSTILE: int}, budget_s=0.01),
     "compiled_graph": lambda: labkit.compiled_graph(chain, torch.ones(8), backend="eager"),
     "diagnose": diagnosed,

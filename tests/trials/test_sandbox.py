@@ -59,14 +59,18 @@ def test_the_program_sees_its_own_changes_and_the_user_sees_none(trial):
         os.symlink("best.pt", "runs/latest")
         sqlite3.connect("metrics.db").execute("create table t(a)")
         os.remove("uv.lock")
-        assert sorted(glob.glob("**/*.pt", recursive=True)) == ["model.pt", "out/a/b/new.pt", "runs/best.pt", "runs/old.pt"]
+        found = sorted(glob.glob("**/*.pt", recursive=True))
+        assert found == ["model.pt", "out/a/b/new.pt", "runs/best.pt", "runs/old.pt"]
         assert open("model.pt").read() == "newer" and open("runs/latest").read() == "new"
         shutil.rmtree("runs")
         assert sorted(os.listdir()) == ["helper.py", "log.txt", "metrics.db", "model.pt", "out", "train.py"]
         os.chdir("out")
         open("here.txt", "w").close()
     """)
-    assert outcome.failure == "" and sorted(name.rpartition("/")[2] for name in outcome.files) == ["helper.py", "train.py"]
+    assert outcome.failure == "" and sorted(name.rpartition("/")[2] for name in outcome.files) == [
+        "helper.py",
+        "train.py",
+    ]
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

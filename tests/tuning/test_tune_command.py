@@ -52,7 +52,9 @@ def contents(folder):
 @pytest.mark.slow
 def test_write_changes_the_one_line_and_nothing_else(project):
     before, out = contents(project), project.parent / "result.html"
-    done = subprocess.run([*TUNE, "--write", "--out", out, "-m", "main", "--write"], cwd=project, capture_output=True)
+    done = subprocess.run(
+        [*TUNE, "--write", "--out", out, "-m", "main", "--write"], cwd=project, capture_output=True
+    )
     assert done.returncode == 0, done.stderr
     result = load(out)
     assert result.chosen == ("no forced clean-up",) and result.diff.encode() in done.stdout

@@ -92,7 +92,11 @@ class Stopwatch:
         }
         for marker in self.listens_for():
             self.hooks.enter_context(listeners[marker])
-        self._started = clock.now()
+        self._started, self._graphs_before = clock.now(), dynamo.graphs_compiled()
+
+    @property
+    def graphs_compiled(self) -> int:
+        return dynamo.graphs_compiled() - self._graphs_before
 
     def finish(self) -> Any:
         return times_of(self._ticks, self.window, self._started)._replace(threads=torch.get_num_threads())
@@ -158,7 +162,7 @@ class Stopwatch:
         self.step = self._series.count
         if self.step == self.window.warm_up or self.step >= self.window.last:
             clock.wait(accelerators_in_use())
-        self._ticks.append(Tick(self.step, clock.now() - self.own_seconds, dynamo.graphs_compiled()))
+        self._ticks.append(Tick(self.step, clock.now() - self.own_seconds, self.graphs_compiled))
         if self.step >= self.window.last:
             self.at_the_end(frame)
             self._end()

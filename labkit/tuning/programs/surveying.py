@@ -176,7 +176,7 @@ class Surveyor(Witness):
     def at_the_end(self, frame: FrameType) -> None:
         step = self._survey
         step.models, step.device = outermost(list(self.models)), self.device
-        step.optimizers, step.is_compiled = list(self.updates), dynamo.graphs_compiled() > 0
+        step.optimizers, step.is_compiled = list(self.updates), self.graphs_compiled > 0
         step.program = self._source(frame)
         kinds = [kind for kind in MENU if kind.name not in self._without and not kind.only_for_a_step]
         self._candidates = list(

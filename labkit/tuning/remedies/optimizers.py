@@ -12,7 +12,6 @@ from torch.optim import Optimizer
 from labkit.core.devices import CPU, about
 from labkit.edits.settings import FUSED
 from labkit.edits.splicing import Edit
-from labkit.edits.statements import CannotEdit
 from labkit.tuning.naming import Names
 from labkit.tuning.remedies import states
 from labkit.tuning.remedies.base import Remedy, Traits, for_each

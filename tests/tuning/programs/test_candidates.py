@@ -60,7 +60,10 @@ def test_the_usual_remedies_on_a_plain_loop(surveyed):
         "+model.to(memory_format=torch.channels_last)",
     ]
     autocast = program.search.patch((program.candidates["autocast"],)).diff
-    assert '+        with torch.autocast("cpu", torch.bfloat16):\n+            out = model(x)\n+            loss' in autocast
+    assert (
+        '+        with torch.autocast("cpu", torch.bfloat16):\n+            out = model(x)\n+            loss'
+        in autocast
+    )
 
 
 def test_a_loop_in_a_method_is_edited_where_the_model_has_a_name(surveyed):
@@ -107,9 +110,18 @@ def test_a_finding_with_a_mechanical_cure(surveyed, line, kind, name, lines):
 @pytest.mark.parametrize(
     ("line", "name", "why"),
     [
-        ("extra = model(x)\n        if epoch > 3: extra.sum().backward()", "no gradients in evaluation", "later step"),
+        (
+            "extra = model(x)\n        if epoch > 3: extra.sum().backward()",
+            "no gradients in evaluation",
+            "later step",
+        ),
         ("kept.append(loss)\n        if epoch > 3: sum(kept).backward()", "detach", "later step"),
-        pytest.param("if epoch > 3: best = copy.deepcopy(model)", "torch.compile", "whole model", marks=pytest.mark.compiler),
+        pytest.param(
+            "if epoch > 3: best = copy.deepcopy(model)",
+            "torch.compile",
+            "whole model",
+            marks=pytest.mark.compiler,
+        ),
         ("data.reads = getattr(data, 'reads', 0) + 1", "2 workers", "changes as it is read"),
     ],
 )
@@ -130,7 +142,9 @@ for _ in range(20):
     model(torch.randn(4, 8)).square().mean().backward()
     optimizer.step()
 """
-    assert surveyed(HEAD + text).lines("torch.compile") == ['+model.compile(options={"fallback_random": True})']
+    assert surveyed(HEAD + text).lines("torch.compile") == [
+        '+model.compile(options={"fallback_random": True})'
+    ]
 
 
 def test_generation_keeps_its_tokens_with_a_cache_and_another_layout(surveyed):
@@ -143,9 +157,16 @@ def test_generation_keeps_its_tokens_with_a_cache_and_another_layout(surveyed):
     """
     program = surveyed(text, finding("prefix computed again"))
     added = "\n".join(program.lines("key-value cache", "transposed weights", "inference mode"))
-    for words in ("use_cache=True", "model.lm_head.weight.t().contiguous().t()", "with torch.inference_mode():"):
+    for words in (
+        "use_cache=True",
+        "model.lm_head.weight.t().contiguous().t()",
+        "with torch.inference_mode():",
+    ):
         assert words in added
-    assert "+    model.to(torch.bfloat16)" in program.search.patch((program.candidates["bfloat16 weights"],)).diff
+    assert (
+        "+    model.to(torch.bfloat16)"
+        in program.search.patch((program.candidates["bfloat16 weights"],)).diff
+    )
 
 
 def test_a_trainer_gets_its_own_arguments(surveyed):
@@ -162,8 +183,14 @@ def test_a_trainer_gets_its_own_arguments(surveyed):
         )
         Trainer(model, arguments, train_dataset=data).train()
     """
-    lines = surveyed(text, finding("needless recomputation")).lines("no checkpointing", "2 workers", "fused optimizer")
-    assert lines[2:] == ['+    optim="adamw_torch_fused",', "+    gradient_checkpointing=False,", "+    dataloader_num_workers=2,"]
+    lines = surveyed(text, finding("needless recomputation")).lines(
+        "no checkpointing", "2 workers", "fused optimizer"
+    )
+    assert lines[2:] == [
+        '+    optim="adamw_torch_fused",',
+        "+    gradient_checkpointing=False,",
+        "+    dataloader_num_workers=2,",
+    ]
 
 
 def test_lightning_gets_its_own_arguments(surveyed):

@@ -26,15 +26,26 @@ OPTIONS = Options(1e6, steps=12, progress=False)
     ("program", "old", "new", "reason"),
     [
         (PROGRAM, "lr=1e-2", "lr=1e-2, fused=True", ""),
-        (PROGRAM, "F.mse_loss(model(inputs[step]), targets[step])", "(model(inputs[step]) - targets[step]).square().mean()", ""),
-        (PROGRAM, "lr=1e-2", "lr=1.05e-2", "the update of `Sequential"),
-        (PROGRAM, "(0.9, 0.999)", "(0.5, 0.999)", "the update of `Sequential"),
-        (PROGRAM, "model.zero_grad()", "pass", "in step 2 is off by"),
+        (
+            PROGRAM,
+            "F.mse_loss(model(inputs[step]), targets[step])",
+            "(model(inputs[step]) - targets[step]).square().mean()",
+            "",
+        ),
+        (PROGRAM, "lr=1e-2", "lr=1.05e-2", "is off by"),
+        (PROGRAM, "(0.9, 0.999)", "(0.5, 0.999)", "is off by"),
+        (PROGRAM, "optimizer.step()", "optimizer.step(); model[0].bias.data += 0.01", "`Sequential."),
+        (PROGRAM, "model.zero_grad()", "pass", "the gradient of `Sequential"),
         (PROGRAM, "loss.backward()", "(2 * loss).backward()", "the loss of step 1"),
         (PROGRAM, "BatchNorm1d(16)", "BatchNorm1d(16, momentum=0.5)", "the buffer `Sequential.1.running"),
         (PROGRAM, "inputs[step]", "inputs[min(step, 8)]", "other data from step 10 on"),
         (PROGRAM, "targets[step]", "targets[min(step, 8)]", "the loss of step 1"),
-        (PROGRAM, "optimizer.step()", "optimizer.step()\n    if step == 9: optimizer.param_groups[0]['lr'] /= 2", "learning rate"),
+        (
+            PROGRAM,
+            "optimizer.step()",
+            "optimizer.step()\n    if step == 9: optimizer.param_groups[0]['lr'] /= 2",
+            "learning rate",
+        ),
         (BY_HAND, "w.data -= 0.1 * w.grad", "w.data.add_(w.grad, alpha=-0.1)", ""),
         (BY_HAND, "0.1 * w.grad", "0.11 * w.grad", "is off by"),
     ],
@@ -72,7 +83,12 @@ def test_programs_that_do_not_repeat_are_raced_and_not_called_alike(script):
     ("text", "said"),
     [
         (UNSEEDED, "train.py does not repeat"),
-        (PROGRAM.replace("inputs[step]", "inputs[step] + (step > 8) * (1 + os.urandom(1)[0] + os.times()[4] % 1)"), "other data from step 10"),
+        (
+            PROGRAM.replace(
+                "inputs[step]", "inputs[step] + (step > 8) * (1 + os.urandom(1)[0] + os.times()[4] % 1)"
+            ),
+            "other data from step 10",
+        ),
         ("import torch\nfor _ in range(9): torch.ones(3).sum()", "train.py never trains"),
         (PROGRAM.replace("range(30)", "range(2)"), "ends after 2 steps"),
         (PROGRAM.replace("for step", "open('train.py', 'a').write('#')\nfor step"), "train.py changed while"),

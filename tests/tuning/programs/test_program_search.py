@@ -43,7 +43,9 @@ class FormulaBench:
 
 def searched(seconds, **traits):
     bench = FormulaBench(seconds)
-    menu = [Candidate(name, (FileEdit("a.py", 0, 0, f"# {name}\n", 1),), "", own) for name, own in traits.items()]
+    menu = [
+        Candidate(name, (FileEdit("a.py", 0, 0, f"# {name}\n", 1),), "", own) for name, own in traits.items()
+    ]
     search = Search(bench, Surveyed(bench.witness("", bench.plain), menu, "cpu", False), None, False)
     search.run()
     return {hunk.name: round(hunk.gain, 2) for hunk in search.kept.values()}, search
@@ -58,7 +60,11 @@ def test_only_edits_that_agree_and_gain_are_kept():
     traits = dict.fromkeys(times, Traits()) | {"lossy": Traits(lossy=True)}
     kept, search = searched(lambda names: math.prod(times[name] for name in names), **traits)
     statuses = {trial.name: trial.status for trial in search.trials}
-    assert kept == {"good": 2} and [statuses[n] for n in ("wrong", "lossy", "crash")] == ["differs", "skipped", "failed"]
+    assert kept == {"good": 2} and [statuses[n] for n in ("wrong", "lossy", "crash")] == [
+        "differs",
+        "skipped",
+        "failed",
+    ]
 
 
 def test_an_edit_that_pays_only_after_a_larger_one_is_tried_again():
@@ -76,7 +82,9 @@ def test_a_better_value_replaces_the_first_and_has_the_gain_of_both():
 
 @pytest.mark.parametrize("second", [claiming("threads"), claiming("persistence", needs="workers")])
 def test_two_edits_that_pay_only_together_are_one_hunk(second):
-    assert searched(lambda names: 1 if len(names) == 2 else 2, a=claiming("workers"), b=second)[0] == {"a + b": 2}
+    assert searched(lambda names: 1 if len(names) == 2 else 2, a=claiming("workers"), b=second)[0] == {
+        "a + b": 2
+    }
 
 
 def test_a_cure_for_memory_is_kept_without_a_gain_in_time():
