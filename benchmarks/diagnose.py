@@ -7,19 +7,22 @@ from __future__ import annotations
 
 import argparse
 import pickle
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 import torch
 from torch import nn
 
-from labkit import compare, diagnose, host, load
+from labkit import diagnose, host, load
+from labkit.timing.statistics import mean_speedup
 from labkit.units import format_bytes, format_seconds, format_share, text_table
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -51,9 +54,18 @@ def overhead_of(batch: int, tokens: int, width: int, steps: int, profiled: bool 
             model(x).square().mean().backward()
             optimizer.step()
 
-    race = compare({"plain": train, "diagnose": lambda: str(diagnose(train))}, budget_s=30, check=False)
-    size, plain = f"{steps} steps of {batch} × {tokens} × {width}", race.seconds("plain")
-    row = [size, format_seconds(plain), race.speedup("plain", over="diagnose")]
+    def seconds(job: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        job()
+        return time.perf_counter() - start
+
+    jobs = {"plain": train, "diagnose": lambda: str(diagnose(train))}
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    for pair in range(9 if profiled else 3):
+        for name in list(jobs)[:: 1 if pair % 2 else -1]:
+            times[name].append(seconds(jobs[name]))
+    size, plain = f"{steps} steps of {batch} × {tokens} × {width}", statistics.median(times["plain"])
+    row = [size, format_seconds(plain), mean_speedup(times["diagnose"], times["plain"])]
     if not profiled:
         return [*row, "not run"]
     start = time.perf_counter()  # once only, since it takes gigabytes
@@ -65,8 +77,9 @@ def overhead_of(batch: int, tokens: int, width: int, steps: int, profiled: bool 
 
 def overhead() -> None:
     """Target: at most 1.3 times a plain run of two seconds, report included, and 1.1 times one of twenty."""
+    overhead_of(8, 32, 128, steps=3, profiled=False)  # the first diagnosis imports much, and measures roofs
     rows = [overhead_of(8, 64, 256, steps=10), overhead_of(8, 32, 128, steps=30)]
-    rows.append(overhead_of(8, 32, 128, steps=400, profiled=False))  # the profiler would fill the memory
+    rows.append(overhead_of(8, 32, 128, steps=330, profiled=False))  # the profiler would fill the memory
     print(text_table(["six-layer Transformer", "plain", "diagnose", "torch.profiler"], rows))
 
 

@@ -233,7 +233,9 @@ class Inspector:
         if not inspection.stop_profiler(anywhere):
             return False
         self._paused = None
-        is_a_stopgap = self._wanted and not self._on_beat  # it did not begin with a step
+        # The first step is often the one with an evaluation, so one that was too long gets a second chance.
+        was_cut = not (inspection.whole or inspection.steps or self._retries)
+        is_a_stopgap = self._wanted and (was_cut or not self._on_beat)
         if inspection.compiled or is_a_stopgap:
             self._retries += self._on_beat or inspection.compiled
             self._wanted = self._wanted and self._retries < MOST_RETRIES

@@ -24,7 +24,7 @@ from labkit.recording.stacks import Stacks
 
 # A short run needs its samples close together. Each one takes a core from the operators for a moment, so
 # the interval grows with their number.
-SHORTEST_INTERVAL_S, LONGEST_INTERVAL_S, SAMPLES_PER_MS = 1e-3, 0.02, 150
+SHORTEST_INTERVAL_S, LONGEST_INTERVAL_S, SAMPLES_PER_MS = 1e-3, 0.02, 20
 MOST_SAMPLES, MOST_SAMPLES_OF_OTHERS = 10_000, 600  # past this, neighbours are merged
 MOST_THREADS = 24
 OTHER_THREADS_EVERY = 4  # samples

@@ -202,3 +202,16 @@ def test_growth_in_every_fourth_step_is_found_and_batches_that_get_longer_are_no
         LOOP.format(before="trained = [model]; kept = []", body=body).replace("range(5)", "range(17)")
     )
     assert [(growth.variable, growth.bytes_per_step) for growth in result.memory.growth] == [("kept", 2**18)]
+
+
+def test_slices_at_a_tensors_values_get_advice_on_indexing(run, even_times):
+    even_times(lambda c: c.operator in ("item", "slice"))
+    body = "loss = h.sum(); rows = [x[i : i + 2] for i in torch.randint(8, (40,))]"
+    result, _ = run(LOOP.format(before="trained = [model]", body=body))
+    assert result.findings[0].kind == "loop over elements" and "tensor of indices" in result.findings[0].fix
+
+
+def test_a_first_step_that_is_too_long_to_inspect_does_not_cost_the_account(run):
+    body = "loss = h.sum(); [x + 1 for _ in range(40_000 * (step == 1))]"
+    result, _ = run(LOOP.format(before="trained = [model]", body=body))
+    assert result.account and result.counts.operators < 100

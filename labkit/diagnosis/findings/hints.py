@@ -62,10 +62,11 @@ _HINTS = (
     ),
     Hint(r"sleep", "sleeping", "Remove the wait, or move it to another thread."),
     Hint(
-        r".*Tensor\.__(repr|format)__|print",
+        r".*Tensor\.__(repr|format)__",
         "printing",
         "Print less often, and print a number in place of a tensor.",
     ),
+    Hint(r"print", "printing", "Print less often, such as every hundredth step."),
     Hint(
         r"pandas\..*|iloc|iterrows",
         "slow table access",

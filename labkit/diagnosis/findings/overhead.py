@@ -29,6 +29,7 @@ _BATCH_THE_LOOP = (
 _READ_ONCE = (
     "Work on the whole tensor, as in `(a == b).sum()`, and call `.item()` or `.tolist()` once at the end."
 )
+_SLICE_ONCE = "Take all the slices with one tensor of indices, as in `data[starts[:, None] + torch.arange(n)]`."
 
 
 def _operators(costs: list[Cost]) -> tuple[float, float]:
@@ -51,6 +52,12 @@ def _driver(cost: Cost, case: Case) -> tuple[Line, ast.AST] | None:
         ((line, loop) for line in reversed(cost.place.lines) if (loop := case.sources.loop_around(line))),
         None,
     )
+
+
+def _reads_only_to_slice(case: Case, line: Line, costs: list[Cost]) -> bool:
+    """As in `data[i : i + n]`, where `i` is a tensor."""
+    is_asked_for = case.sources.names_on(line) & {"item", "float", "int", "bool"}
+    return not is_asked_for and any(cost.operator == "slice" for cost in costs)
 
 
 def small_operators_in_a_loop(case: Case) -> Iterator[Finding]:
@@ -81,8 +88,10 @@ def small_operators_in_a_loop(case: Case) -> Iterator[Finding]:
             _BATCH_THE_LOOP,
             f"It runs {count:,.0f} operators a step, of {format_seconds(each)} each.",
         )
-        if (reads := sum(cost.calls for cost in costs if cost.operator in _READS_A_VALUE)) >= MANY_TURNS:
-            evidence, fix = f"{evidence} {reads:,.0f} of them turn a tensor into a Python number.", _READ_ONCE
+        reads = sum(cost.calls for cost in costs if cost.operator in _READS_A_VALUE)
+        if reads >= max(MANY_TURNS, count / 10):
+            evidence += f" {reads:,.0f} of them turn a tensor into a Python number."
+            fix = _SLICE_ONCE if _reads_only_to_slice(case, line, costs) else _READ_ONCE
         yield case.claim(costs, "loop over elements", line, evidence, fix)
 
 

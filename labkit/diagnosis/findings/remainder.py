@@ -46,6 +46,8 @@ def _natures(costs: list[Cost], case: Case) -> Iterator[tuple[Cost, Nature]]:
             yield cost, "other"
         elif cost.phase == "optimizer" or (cost.place.in_layer and cost.phase != "data"):
             yield cost, "model"
+        elif cost.phase == "forward" and cost.called.startswith("torch.nn.functional."):
+            yield cost, "model"  # the Python of a layer that is called as a function
         elif cost.phase == "backward":
             yield cost, usual if cost.node else "model"
         elif cost.operator:
