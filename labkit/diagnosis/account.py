@@ -20,7 +20,7 @@ PARTS: tuple[Part, ...] = get_args(Part)
 _WORTH_NAMING = 0.03
 # What could win each part back.
 _WAYS_ON: dict[Part, str] = {
-    "kernels below their roof": "`labkit.tune(step, batch)` tries other layouts, threads and compiling",
+    "kernels below their roof": "`tune` tries other layouts, threads and compiling",
     "small operators": "larger batches or `torch.compile` do the same work in fewer operators",
     "Python": "larger batches spread it over more examples",
 }

@@ -239,7 +239,8 @@ class DiagnosedRun(Result):
         ):
             return ""
         when = "After these" if self.findings else "Next"
-        return f"{when}, `labkit.tune(step, batch)` tries fused optimizers, compiling and more on one step."
+        call = "labkit tune SCRIPT" if self.name.endswith(".py") else "labkit.tune(step, batch)"
+        return f"{when}, `{call}` tries fused optimizers, compiling and more."
 
     @property
     def summary(self) -> str:

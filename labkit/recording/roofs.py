@@ -66,9 +66,9 @@ def measure_machine(device: str, threads: int, dtypes: Collection[torch.dtype] |
 def _crowding(threads: int, cores: int) -> float:
     """Crowded threads are lucky now and then, so this compares medians and not the best times."""
     square, medians = torch.ones(256, 256, device="cpu", dtype=torch.float32), []
-    for count in (threads, cores):
+    for count in (cores, threads, cores):  # the crowd may still be spinning just after its turn
         with using_threads(count):
             job = functools.partial(torch.mm, square, square)
             times = sorted(clock.time_calls([job]) for _ in clock.rounds(0.02, fewest=3, most=30))
         medians.append(times[len(times) // 2])
-    return medians[0] / medians[1]
+    return medians[1] / min(medians[0], medians[2])

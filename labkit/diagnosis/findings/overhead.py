@@ -29,7 +29,9 @@ _BATCH_THE_LOOP = (
 _READ_ONCE = (
     "Work on the whole tensor, as in `(a == b).sum()`, and call `.item()` or `.tolist()` once at the end."
 )
-_SLICE_ONCE = "Take all the slices with one tensor of indices, as in `data[starts[:, None] + torch.arange(n)]`."
+_SLICE_ONCE = (
+    "Take all the slices with one tensor of indices, as in `data[starts[:, None] + torch.arange(n)]`."
+)
 
 
 def _operators(costs: list[Cost]) -> tuple[float, float]:

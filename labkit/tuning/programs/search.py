@@ -32,7 +32,7 @@ PAY_TOGETHER = ({"workers", "threads"}, {"layout", "compiler"})
 Group = tuple[Candidate, ...]  # edits that are kept or dropped together. Most groups have one
 
 
-def _clash(a: Candidate, b: Candidate) -> bool:
+def clash(a: Candidate, b: Candidate) -> bool:
     pairs = itertools.product(a.edits, b.edits)
     return bool(a.traits.claims & b.traits.claims) or any(x.clashes_with(y) for x, y in pairs)
 
@@ -117,7 +117,7 @@ class Search:
         return before - after if is_much and any(each.traits.saves_memory for each in group) else 0
 
     def _try(self, group: Group, trial: ProgramTrial) -> ProgramTrial:
-        replaced = [kept for kept in self.kept if any(_clash(a, b) for a in kept for b in group)]
+        replaced = [kept for kept in self.kept if any(clash(a, b) for a in kept for b in group)]
         choice = self._together([*(kept for kept in self.kept if kept not in replaced), group])
         trial = self._check(group, choice, trial)
         is_allowed = trial.status == "timed" or (
@@ -158,7 +158,7 @@ class Search:
             return "needs `--lossy`"
         if group[0].obstacle:
             return group[0].obstacle
-        if traits.is_a_step_further and not any(_clash(group[0], kept) for kept in self.best):
+        if traits.is_a_step_further and not any(clash(group[0], kept) for kept in self.best):
             return "a smaller number was not kept"
         if sum(each.traits.saves_at_most for each in group) < (1 - 1 / WORTH_A_HUNK) * self._seconds(
             self.best
@@ -169,7 +169,7 @@ class Search:
 
     def _with_what_it_needs(self, candidate: Candidate) -> Group:
         """Such as the workers that are to persist, in the number that has been kept or else the first."""
-        offered = [each for each in self._menu if each.edits and not _clash(each, candidate)]
+        offered = [each for each in self._menu if each.edits and not clash(each, candidate)]
         needed = [each for each in (*self.best, *offered) if candidate.traits.needs in each.traits.claims]
         return (*needed[:1], candidate) if candidate.edits else (candidate,)
 
@@ -180,7 +180,7 @@ class Search:
                 group = (candidate._replace(obstacle=f"there are no {candidate.traits.needs}"),)
             self._attempt(group)
         for group, (gain, seconds) in list(self._left_out.items()):
-            has_rival = any(_clash(a, b) for a in group for b in self.best)
+            has_rival = any(clash(a, b) for a in group for b in self.best)
             if gain > HOPELESS and seconds > MUCH_FASTER * self._seconds(self.best) and not has_rival:
                 self._attempt(group)
         timed = {trial.remedies for trial in self.trials if trial.gain}
@@ -190,7 +190,7 @@ class Search:
             if len(g) == 1 and gain > HOPELESS and _names(g) in timed
         ]
         for claims in PAY_TOGETHER:
-            pairs = (pair for pair in itertools.combinations(hopeful, 2) if not _clash(*pair))
+            pairs = (pair for pair in itertools.combinations(hopeful, 2) if not clash(*pair))
             if pair := next((p for p in pairs if p[0].traits.claims | p[1].traits.claims == claims), None):
                 self._attempt(pair)
 

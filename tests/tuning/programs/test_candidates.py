@@ -7,6 +7,8 @@ import pytest
 
 from labkit.core.frames import Location
 from labkit.diagnosis.result import Finding
+from labkit.publish.files import notebooks_folder
+from labkit.publish.notebook import read_notebook
 
 HEAD = """\
 import copy, gc
@@ -213,3 +215,13 @@ trainer.fit(module, DataLoader(data, batch_size=8))
     for words in ("detect_anomaly=False", "self.parameters(), fused=True", "+module.net.to(memory_format"):
         assert words in added
     assert 'precision="bf16-mixed"' in program.search.patch((program.candidates["autocast"],)).diff
+
+
+def test_the_script_of_lesson_13_agrees_after_its_edits(surveyed):
+    cells = read_notebook(notebooks_folder() / "13-your-own-script.ipynb").cells
+    text = next(cell.source for cell in cells if cell.source.startswith("%%writefile")).partition("\n")[2]
+    program = surveyed(text, finding("debugging switch"))
+    assert (
+        "-torch.autograd.set_detect_anomaly(True)"
+        in program.lines("no anomaly detection", "fused optimizer")[0]
+    )
