@@ -71,9 +71,8 @@ def measure(script: str, without: list[str]) -> None:
         plain = own_clock(script)
         subprocess.run(["patch", "--silent", "-p1"], input=result.diff.encode(), check=True)
         gain = plain / own_clock(script)
-        print(
-            f"By its own clock: {format_ratio(gain)}. The claim is {result.speedup.estimate / gain - 1:+.0%} off"
-        )
+        off = result.speedup.estimate / gain - 1
+        print(f"By its own clock: {format_ratio(gain)}. The claim is {off:+.0%} off")
 
 
 def idle(runs: int, without: list[str]) -> None:
