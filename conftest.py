@@ -1,7 +1,9 @@
 import gc
 import importlib
 import os
+import signal
 from contextlib import suppress
+from types import FunctionType
 
 import pytest
 from hypothesis import settings
@@ -14,6 +16,9 @@ os.environ.setdefault("LABKIT_BUDGET_SCALE", "0.05")
 os.environ["LABKIT_PROGRESS"] = "off"
 # A spinning OpenMP thread that shares its core costs milliseconds an operator. Read when torch is imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+# A shell starts a job in the background with Ctrl-C ignored, and some tests wait for one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -32,6 +37,10 @@ def pytest_configure(config):
         for name in LARGE_LIBRARIES:
             with suppress(ImportError):
                 importlib.import_module(name)
+        # The compiler's isolation looks for some of torch's own functions, so those must still be listed.
+        homes, listed = ("torch.optim", "torch.nn", "torch._dynamo.external_utils"), gc.get_objects
+        kept = [f for f in listed() if type(f) is FunctionType and str(f.__module__).startswith(homes)]
+        gc.get_objects = lambda: listed() + kept
         gc.freeze()
 
 

@@ -128,6 +128,7 @@ def pytest_collection_modifyitems(config, items):
         for item, path in readers.items()
         for name in MORE_CELLS
         if name in item.fixturenames
+        and (config.getoption("thorough") or not item.get_closest_marker("thorough"))
     }
     together = readers | {item: item.path for item in items if item.path.suffix == ".ipynb"}
     for item, path in together.items():

@@ -234,7 +234,7 @@ class Inspector:
             return False
         self._paused = None
         # The first step is often the one with an evaluation, so one that was too long gets a second chance.
-        was_cut = not (inspection.whole or inspection.steps or self._retries)
+        was_cut = not (inspection.whole or self._retries)
         is_a_stopgap = self._wanted and (was_cut or not self._on_beat)
         if inspection.compiled or is_a_stopgap:
             self._retries += self._on_beat or inspection.compiled

@@ -65,7 +65,10 @@ def _prepare(folder: Folder, command: Command, task: Task, sources: Mapping[str,
     """Fills the folder, and returns the process's environment."""
     for part in (folder.copies, folder.temporary, folder.start_up):
         part.mkdir()
-    order = Order(command, pickle.dumps(task), dict(sources), (str(folder.path), *_caches()))
+    # A variable may name a cache as wide as /tmp, with the user's project in it.
+    own = [Path(path).resolve() for path in (".", command.target, *sources)]
+    caches = [cache for cache in _caches() if not any(path.is_relative_to(cache) for path in own)]
+    order = Order(command, pickle.dumps(task), dict(sources), (str(folder.path), *caches))
     folder.order.write_bytes(pickle.dumps(order))
     folder.refusals.touch()
     start_up = _START_UP.format(home=str(Path(labkit.__file__).parents[1]))

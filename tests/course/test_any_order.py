@@ -14,7 +14,11 @@ NOT_YET = re.compile("You measured again|Not scored: not measured|Run this cell 
 LESSONS = [path for path in course_notebooks() if path.name[0].isdigit()]
 
 
-@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.name[:2])
+def if_there_is_time(path):
+    return pytest.param(path, marks=[pytest.mark.thorough] * (path.name[:2] in ("02", "08", "09", "11")))
+
+
+@pytest.mark.parametrize("path", [*map(if_there_is_time, LESSONS)], ids=lambda path: path.name[:2])
 def test_each_cell_twice_and_the_sections_backwards(path, executed_again):
     cells = [cell for cell in executed_again(path) if cell.cell_type == "code"]
     for cell in (cell for cell in cells if "raises-exception" not in cell.metadata.get("tags", ())):

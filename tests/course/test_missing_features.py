@@ -18,7 +18,12 @@ ASKS_FOR = {
 # The other lessons have both switched off under nbval: see tests/executed.py.
 LESSONS = [path for path in course_notebooks() if path.name[0].isdigit() and uses_a_compiler(path)]
 ABOUT_BOTH = [path for path in LESSONS if path.name.startswith(("08", "09"))]
-CASES = [pytest.param(path, list(SWITCH_OFF), id=f"{path.stem}-with-neither") for path in LESSONS]
+CASES = [
+    pytest.param(
+        path, list(SWITCH_OFF), id=path.stem, marks=[pytest.mark.thorough] * (path not in ABOUT_BOTH)
+    )
+    for path in LESSONS
+]
 CASES += [
     pytest.param(path, [feature], id=f"{path.stem}-no-{feature}", marks=pytest.mark.thorough)
     for path in ABOUT_BOTH

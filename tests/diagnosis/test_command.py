@@ -116,6 +116,7 @@ def test_torchrun_gives_a_report_for_each_rank(script, tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_transformers_trainer(script, tmp_path):
     pytest.importorskip("accelerate")
     path = script(

@@ -213,5 +213,5 @@ def test_slices_at_a_tensors_values_get_advice_on_indexing(run, even_times):
 
 def test_a_first_step_that_is_too_long_to_inspect_does_not_cost_the_account(run):
     body = "loss = h.sum(); [x + 1 for _ in range(40_000 * (step == 1))]"
-    result, _ = run(LOOP.format(before="trained = [model]", body=body))
+    result, _ = run(LOOP.replace("range(5)", "range(400)").format(before="trained = [model]", body=body))
     assert result.account and result.counts.operators < 100

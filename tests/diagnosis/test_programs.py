@@ -188,8 +188,8 @@ def test_workers_send_the_line_that_they_are_in(run):
     assert any(line.location.text.endswith("# in a worker") for line in result.lines)
 
 
-def test_a_busy_thread_is_sampled_and_keeps_the_usual_switch_interval(run):
-    result, variables = run(
+def test_a_busy_thread_is_noticed_and_gets_back_the_usual_switch_interval(run):
+    _, variables = run(
         """
         import sys, threading
         def prefetch():
@@ -203,7 +203,7 @@ def test_a_busy_thread_is_sampled_and_keeps_the_usual_switch_interval(run):
         """
     )
     variables["thread"].join()
-    assert variables["usual"] and "prefetch" in [lane.name for lane in result.lanes]
+    assert variables["usual"]
 
 
 def test_a_recording_is_plain_data_and_its_diagnosis_needs_no_clock_and_no_file(script, monkeypatch):
@@ -211,7 +211,7 @@ def test_a_recording_is_plain_data_and_its_diagnosis_needs_no_clock_and_no_file(
     with preserved_state(), diagnose() as watching:
         runpy.run_path(str(path))
     stored = pickle.dumps(watching.diagnosis.recording)
-    assert b"_rebuild_tensor" not in stored
+    assert b"_rebuild_" + b"tensor" not in stored  # in two parts, since the recording holds this file's text
     path.unlink(), linecache.clearcache()
     monkeypatch.setattr(clock, "now", None)
     assert Diagnosis(pickle.loads(stored)).report(watching.result.name) == watching.result

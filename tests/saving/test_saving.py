@@ -98,7 +98,7 @@ def test_it_prints_and_plots_the_same_after_load(kind, tmp_path):
     result = MAKERS[kind]()
     for name in ("result.json", "page.html"):
         loaded = load(save(result, tmp_path / name))
-        assert loaded == result and str(loaded) == str(result)
+        assert loaded == result.as_shown() and str(loaded) == str(result)
         assert loaded.provenance.versions["torch"] == torch.__version__ and loaded.provenance.machine
     if type(result) in figure.registry:
         assert plot(loaded) == plot(result) and html(loaded) == html(result)

@@ -107,6 +107,11 @@ def test_what_cannot_be_made_safe_is_refused_and_a_failure_is_one_sentence(trial
     assert said in trial(f"import os, subprocess, sys\n{line}").failure
 
 
+def test_a_cache_folder_that_holds_the_project_is_not_left_open(trial, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    assert trial("open('model.pt', 'w')", {"helper.py": b"VALUE = 2"}).failure == ""
+
+
 def test_a_command_that_only_reports_may_run(trial):
     assert trial("import subprocess\nassert subprocess.check_output(['uname'])").failure == ""
 

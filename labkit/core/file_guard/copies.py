@@ -149,7 +149,7 @@ class Overlay(Copies):
 
     def __init__(self, folder: str, free: Iterable[str]) -> None:
         super().__init__(folder)
-        self._new.update(map(os.path.realpath, free))
+        self._new = {self._folder, *map(os.path.realpath, free)}
 
     def _needs_no_copy(self, path: str) -> bool:
         return self._is_free(path)

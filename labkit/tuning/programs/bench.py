@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from labkit.core import clock
 from labkit.core.devices import about
-from labkit.machine.load import watching_load
+from labkit.machine.load import threads_to_feed, watching_load
 from labkit.timing.statistics import mean_speedup
 from labkit.trials.launching import run_trial
 from labkit.trials.order import Command, Task
@@ -109,6 +109,7 @@ class Bench:
                 f"{name} ends after {plural(scouted.steps, 'step')}, one for each {scouted.marker}, and a "
                 f"trial needs {FEWEST_STEPS}. Give it arguments that make it train for longer."
             )
+        self._require_unchanged(scouted.files)
         self.window = window_for(scouted, steps)
         return scouted
 
@@ -159,7 +160,7 @@ class Bench:
                 is_late = spent > clock.scaled(RACE_S) or clock.now() + 1.1 * spent / pairs > self.end
                 if pairs >= FEWEST_PAIRS and (speedup.within(PRECISION) or is_late):
                     break
-            load.threads = 1 if about(device).is_accelerator else max(run.threads for run in plain + others)
+            load.threads = threads_to_feed(device) or max(run.threads for run in plain + others)
         before = statistics.geometric_mean(run.step_seconds for run in plain)
         extras = [
             ours.other_seconds - theirs.other_seconds for ours, theirs in zip(others, plain, strict=True)

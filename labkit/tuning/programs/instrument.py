@@ -12,6 +12,7 @@ from labkit.core.interrupts import OutOfTime, guarded
 from labkit.diagnosis import program
 from labkit.diagnosis.traces.paths import require_script
 from labkit.edits.patches import Patch
+from labkit.machine.load import threads_to_feed, watching_load
 from labkit.recording.data import Marker
 from labkit.timing.progress import advance, progress_bar
 from labkit.trials.order import Command
@@ -98,10 +99,12 @@ class _Tuner:
         if obstacle := bench.why_it_does_not_repeat(search.referee, again, surveyed.device):
             raise CannotTune(obstacle)
         search.runs[()].append(again)
-        search.run()
+        with watching_load(threads_to_feed(surveyed.device) or again.times.threads) as load:
+            search.run()
+        self.result = replace(self.result, disturbed=load.cause)
         notes = _refusals(bench)
         if race := self._confirm(search, scouted, notes):
-            self.result = replace(self.result, race=race)
+            self.result = replace(self.result, race=race, disturbed=race.disturbed or load.cause)
         if search.kept:
             self._choose(search, notes)
         self.result = replace(self.result, notes=tuple(notes))
@@ -137,6 +140,7 @@ class _Tuner:
             diff=patch.diff,
             hunks=tuple(search.kept.values()),
             errors=search.verdicts[search.best].errors,
+            steps_with_the_same_data=search.verdicts[search.best].steps_with_the_same_data,
             findings=tuple(finding for finding in self.result.findings if finding.kind not in cured),
         )
         if patch.folder != Path.cwd().resolve():
@@ -198,4 +202,10 @@ def compare_programs(old: Command, new: Command, options: Options) -> ProgramCom
         return result
     if verdict.status == "not checked":
         return replace(result, reason=f"{verdict.reason[0].upper()}{verdict.reason[1:]}.")
-    return replace(result, alike=verdict.status == "agrees", reason=verdict.reason, errors=verdict.errors)
+    return replace(
+        result,
+        alike=verdict.status == "agrees",
+        reason=verdict.reason,
+        errors=verdict.errors,
+        steps_with_the_same_data=verdict.steps_with_the_same_data,
+    )

@@ -23,6 +23,7 @@ class Verdict(NamedTuple):
     status: Literal["agrees", "differs", "not checked"]
     reason: str = ""
     errors: dict[str, float] = {}
+    steps_with_the_same_data: int = 0
 
 
 def _is_same(got: Glimpse, want: Glimpse, within: float) -> bool:
@@ -100,8 +101,9 @@ class Referee:
         computed = other_data(nudged, plain, within=0)
         # A program that acts on its own outputs, as in reinforcement learning, takes another path in the end.
         strays = [step for step, error in drift.items() if error > STILL_STEADY]
-        strays += [where.step for where in computed if plain.data[where].elements.dtype.kind in "biu"]
-        horizon, made_here = min(strays, default=math.inf), {where[1:] for where in computed}
+        labels = {where for where in computed if plain.data[where].elements.dtype.kind in "biu"}
+        horizon = min([*strays, *(where.step for where in labels)], default=math.inf)
+        made_here = {where[1:] for where in computed if where not in labels}
         changed = {w.step for w in other_data(got, plain) if w[1:] not in made_here}
         changed = {step for step in changed if step < horizon}
         if len(changed) > (most_error or 0) * plain.times.steps:
@@ -123,4 +125,9 @@ class Referee:
         if beyond := [step for step, error in later.items() if error > max(LATER_LIMIT, most_error or 0)]:
             off = format_share(later[beyond[0]]) if math.isfinite(later[beyond[0]]) else "any amount"
             return Verdict("differs", f"the loss of step {beyond[0]} is off by {off}", errors)
-        return Verdict("agrees", "", errors | ({LATER_LOSSES: max(later.values())} if later else {}))
+        errors |= {LATER_LOSSES: max(later.values())} if later else {}
+        compared = (where.step for where in plain.data if where in got.data and where[1:] not in made_here)
+        first_other = min(changed, default=horizon)
+        return Verdict(
+            "agrees", "", errors, max((step for step in compared if step < first_other), default=0)
+        )

@@ -96,17 +96,20 @@ class ProgramTrial:
         return f"{gain}." if self.status == "timed" else f"{self.status}: {self.reason}."
 
 
-def _what_agrees(errors: dict[str, float], steps: int) -> str:
+def _what_agrees(errors: dict[str, float], steps_with_the_same_data: int) -> str:
     def within(*aspects: str) -> str:
         worst = max(errors.get(aspect, 0) for aspect in aspects)
         return f"within {format_share(worst)}" if worst >= 1e-5 else "to five digits"
 
+    steps = plural(steps_with_the_same_data, "step")
+    sentences = [f"The model gets the same data in {steps}."] * bool(steps_with_the_same_data)
     if WEIGHTS not in errors and GRADIENTS not in errors:
-        return f"the same inputs in {steps:,} calls of the model, and outputs that agree {within(OUTPUTS)}"
+        return " ".join([*sentences, f"The outputs of its first calls agree {within(OUTPUTS)}."])
     names = {OUTPUTS: "the losses", GRADIENTS: "each gradient", WEIGHTS: "each weight's updates"}
     compared = listed([name for aspect, name in names.items() if aspect in errors])
-    later = f". Later losses agree {within(LATER_LOSSES)}" if LATER_LOSSES in errors else ""
-    return f"the same data in {steps:,} steps. In the first {STEPS}, {compared} agree {within(*names)}{later}"
+    sentences.append(f"In the first {STEPS} steps, {compared} agree {within(*names)}.")
+    sentences += [f"Later losses agree {within(LATER_LOSSES)}."] * (LATER_LOSSES in errors)
+    return " ".join(sentences)
 
 
 def _paragraph(text: str, indent: str = "") -> list[str]:
@@ -128,11 +131,13 @@ class ProgramTuning(Result):
     trials: tuple[ProgramTrial, ...] = ()
     race: Race | None = None  # of the edits that won the search
     errors: dict[str, float] = field(default_factory=dict)  # relative, of the diff's program
+    steps_with_the_same_data: int = 0
     findings: tuple[Finding, ...] = ()  # of `diagnose`, where the diff does not cure them
     seconds: float = 0.0  # that tuning took
     obstacle: str = ""  # why nothing could be tried or chosen
     interrupted: bool = False
     was_written: bool = False
+    disturbed: str = ""  # why the times are not to be trusted, if other programs took cores meanwhile
     notes: tuple[str, ...] = ()
 
     @property
@@ -143,10 +148,6 @@ class ProgramTuning(Result):
     def speedup(self) -> Speedup:
         is_faster = self.diff and self.race and self.race.speedup.verdict == "faster"
         return self.race.speedup if self.race and is_faster else Speedup(1, 1, 1)
-
-    @property
-    def disturbed(self) -> str:
-        return self.race.disturbed if self.race else ""
 
     @property
     def summary(self) -> str:
@@ -176,12 +177,9 @@ class ProgramTuning(Result):
         )
         if not self.errors:
             return f"{unproved}{self.race.method}"
-        which = (
-            "With and without the later edits, the program has"
-            if is_random
-            else "Checked: from the same seeds, both versions have"
-        )
-        return f"{unproved}{which} {_what_agrees(self.errors, self.race.steps[1])}. {self.race.method}"
+        which = "The edits after it were checked against it." if is_random else "Checked from the same seeds."
+        agreement = _what_agrees(self.errors, self.steps_with_the_same_data)
+        return f"{unproved}{which} {agreement} {self.race.method}"
 
     @property
     def left_out(self) -> list[ProgramTrial]:
@@ -240,6 +238,7 @@ class ProgramComparison(Result):
     alike: bool | None  # None if that could not be checked
     reason: str = ""  # why not
     errors: dict[str, float] = field(default_factory=dict)
+    steps_with_the_same_data: int = 0
     trains: bool = True
     notes: tuple[str, ...] = ()
 
@@ -268,7 +267,7 @@ class ProgramComparison(Result):
             return f"Whether they {verb} was not checked. {self.reason}"
         if not self.alike:
             return f"They do not {verb}: in {self.new}, {self.reason}."
-        return f"They {verb}: from the same seeds, they have {_what_agrees(self.errors, self.race.steps[1])}."
+        return f"They {verb} from the same seeds. {_what_agrees(self.errors, self.steps_with_the_same_data)}"
 
     def __repr__(self) -> str:
         paragraphs = [self.summary, distrust(self.disturbed), self.likeness, self.race.method, *self.notes]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ class Scouted(NamedTuple):
     marker: Marker
     steps: int
     has_ended: bool  # by itself, so that `steps` are all that it has
+    files: tuple[str, ...]  # the user's that ran
 
 
 @dataclass
@@ -40,7 +42,11 @@ class Scout:
         except NoTorchWork:
             return None
         assert self._watching.diagnosis
-        beats = self._watching.diagnosis.recording.beats
+        recording = self._watching.diagnosis.recording
+        beats, files = (
+            recording.beats,
+            tuple(map(os.path.realpath, filter(os.path.isfile, recording.sources))),
+        )
         if (marker := max(beats, default=Marker.LOOP)) is Marker.LOOP:
             return None
-        return Scouted(result, marker, beats[marker][-1].step, not self._limit.was_reached)
+        return Scouted(result, marker, beats[marker][-1].step, not self._limit.was_reached, files)

@@ -25,6 +25,7 @@ WORTH_A_HUNK = 1.04
 UNCLEAR = (0.98, 1.2)  # a gain in this range is measured a second time
 HOPELESS = 0.85  # an edit that is slower than this is not tried again
 MUCH_FASTER = 1.3  # once other edits have gained this much, one that did not pay may pay now
+COMPILED_RUN = 3  # a guess at how many plain runs one with a warm compile cache is worth
 MUCH_MEMORY = 2**24  # bytes, and a twentieth of the peak
 # Workers and an operator's threads compete for the cores. The compiler may need a layout.
 PAY_TOGETHER = ({"workers", "threads"}, {"layout", "compiler"})
@@ -52,7 +53,7 @@ class Search:
         self.trials: list[ProgramTrial] = []
         self.runs: dict[Group, list[Evidence]] = defaultdict(list, {(): [surveyed.evidence]})
         self.verdicts: dict[Group, Verdict] = {}
-        self._run_s = {Group(): bench.last_run_s}
+        self._plain_run_s = bench.last_run_s
         self._left_out: dict[Group, tuple[float, float]] = {}  # its gain, and a step's time without it then
 
     def _together(self, groups: list[Group]) -> Group:
@@ -73,18 +74,17 @@ class Search:
 
     def _witness(self, choice: Group, label: str) -> Evidence:
         """Time is kept back for the last race. Only the compiler may take much longer than the plain run."""
-        usual = self._run_s[()]
-        end = self.bench.end - (FEWEST_PAIRS + 0.5) * (usual + min(self._run_s[self.best], 2 * usual))
+        usual, compiles = self._plain_run_s, any(each.traits.compiles for each in choice)
+        end = self.bench.end - (FEWEST_PAIRS + 0.5) * usual * (1 + (COMPILED_RUN if compiles else 1))
         if clock.now() + usual > end:
             raise OutOfTime
-        patience = math.inf if any(each.traits.compiles for each in choice) else clock.now() + 5 * usual + 30
+        patience = math.inf if compiles else clock.now() + 5 * usual + 30
         try:
             evidence = self.bench.witness(label, self.version(choice), min(end, patience))
         except OutOfTime:
             if patience < end:
                 raise RunFailed("took several times as long as the plain one, and was stopped.") from None
             raise
-        self._run_s[choice] = self.bench.last_run_s
         self.runs[choice].append(evidence)
         return evidence
 
@@ -200,7 +200,6 @@ class Search:
         if self.best and self.best not in self.verdicts:
             evidence = self.bench.witness("checking", self.version(self.best))
             self.runs[self.best].append(evidence)
-            self._run_s[self.best] = self.bench.last_run_s
             self.verdicts[self.best] = self.referee.of(
                 evidence, self._most_error if any(each.traits.lossy for each in self.best) else None
             )

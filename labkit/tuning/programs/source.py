@@ -166,10 +166,17 @@ class Source:
     def under(self, document: Document, moved: Sequence[ast.stmt], context: str) -> list[Edit]:
         return [*self.importing(document, moved[0], context), statements.put_under(document, moved, context)]
 
-    def require_no_safetensors(self) -> None:
+    def require_any_layout_to_do(self) -> None:
         """For an edit that changes the weights' layout."""
         if self.mentions("save_file|save_model") and any("safetensors" in each.text for each in self.texts):
             raise CannotEdit("the program saves with safetensors, which refuses weights in another layout")
+        for document, call in self.nodes(ast.Call):
+            owner = last_name(getattr(call.func, "value", call))
+            is_of_a_weight = last_name(call) == "view" and re.fullmatch(
+                r"weight|grad|p|param|parameter", owner
+            )
+            if is_of_a_weight or last_name(call) == "parameters_to_vector":
+                raise CannotEdit(f"{place_of(document, call)} views a weight, which needs its usual layout")
 
     def require_no_copy_of_a_model(self) -> None:
         """For an edit that sets a model's `forward`: a later copy would still run the original's weights."""

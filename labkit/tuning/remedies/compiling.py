@@ -62,6 +62,10 @@ class Compile(Remedy):
     def edits(self) -> list[Edit]:
         if not 0 < len(self.models) <= MOST_MODELS:
             raise CannotEdit("no module holds the whole model")
+        if self.program.mentions("onnx"):
+            raise CannotEdit(
+                "the program may export the model to ONNX later, which fails once it is compiled"
+            )
         if self.program.trainers_arguments and self.step.trains and not self.step.draws:
             return [self.program.with_argument(self.program.trainers_arguments, "torch_compile", "True")]
         if not all(map(_is_own, self.models)):

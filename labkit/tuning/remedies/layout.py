@@ -66,7 +66,7 @@ class ChannelsLast(Remedy):
         ]
 
     def edits(self) -> list[Edit]:
-        self.program.require_no_safetensors()
+        self.program.require_any_layout_to_do()
         return super().edits()
 
     @contextmanager

@@ -67,7 +67,7 @@ class TransposedWeights(Remedy):
             and self._is_tied()
         ):
             raise CannotEdit("it would untie two weights, and the program may save, load or train them later")
-        self.program.require_no_safetensors()
+        self.program.require_any_layout_to_do()
         return super().edits()
 
     def _is_tied(self) -> bool:

@@ -124,6 +124,7 @@ def test_a_finding_with_a_mechanical_cure(surveyed, line, kind, name, lines):
             "whole model",
             marks=pytest.mark.compiler,
         ),
+        ("if epoch > 3: model[0].weight.view(-1)", "channels-last", "views a weight"),
         ("data.reads = getattr(data, 'reads', 0) + 1", "2 workers", "changes as it is read"),
     ],
 )

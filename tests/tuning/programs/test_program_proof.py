@@ -54,6 +54,7 @@ OPTIONS = Options(1e6, steps=12, progress=False)
 def test_a_hand_made_edit_trains_alike_or_the_difference_is_named(script, program, old, new, reason):
     result = compare_programs(script(program, "old.py"), script(program.replace(old, new), "new.py"), OPTIONS)
     assert result.alike is (not reason) and reason in result.reason
+    assert result.steps_with_the_same_data == (0 if reason else 12)
     assert ("They do not train alike" if reason else "They train alike") in str(result)
 
 
