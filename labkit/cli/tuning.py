@@ -45,6 +45,7 @@ def tune(arguments: argparse.Namespace) -> int:
             arguments.other_randomness,
             arguments.without,
             arguments.write,
+            progress=sys.stderr.isatty(),
         )
     except ValueError as error:
         raise PublishError(error) from None
@@ -66,7 +67,7 @@ def compare(arguments: argparse.Namespace) -> None:
         Command(script, tuple(_after_dashes(arguments.rest))) for script in (arguments.old, arguments.new)
     )
     try:
-        options = Options(arguments.budget, arguments.steps)
+        options = Options(arguments.budget, arguments.steps, progress=sys.stderr.isatty())
     except ValueError as error:
         raise PublishError(error) from None
     try:

@@ -107,11 +107,8 @@ class _Rules:
         return self._refuse_host(host) if host and port else real(host, port, *args, **kwargs)
 
     def _signal(self, real: Any, process: int, number: int, /) -> None:
-        if (
-            number
-            and psutil.pid_exists(process)
-            and not is_in_the_trial(psutil.Process(process), self._folder)
-        ):
+        target = abs(process) or os.getpid()  # a negative number is a group, and 0 is this process's group
+        if number and psutil.pid_exists(target) and not is_in_the_trial(psutil.Process(target), self._folder):
             self._refuse(f"It sends a signal to process {process}, which it did not start. Leave that out.")
         real(process, number)
 

@@ -96,6 +96,7 @@ def test_workers_are_in_the_sandbox_and_get_the_edited_source(trial, method):
         ("subprocess.run([sys.executable, '-c', 'pass'])", "the command `python"),
         ("os.execv('/bin/rm', ['rm', 'model.pt'])", "the command `rm`"),
         ("os.kill(os.getppid(), 15)", "which it did not start"),
+        ("os.kill(-os.getppid(), 18)", "which it did not start"),
         ("input('Go on?')", "waits for input at train.py:2"),
         ("sys.stdin.read()", "waits for input"),
         ("{}['x']", "failed at train.py:2 with KeyError: 'x'."),

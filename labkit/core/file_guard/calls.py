@@ -16,12 +16,27 @@ from labkit.internals.writers import Writer
 Handler = Callable[..., Any]
 
 
+@functools.lru_cache(4096)
+def _resolved(folder: str, *identity: int) -> str:
+    return os.path.realpath(folder)
+
+
+def _real_folder(folder: str) -> str:
+    """A data set may open a file for each sample, and `realpath` makes a system call for each folder."""
+    try:
+        status = os.stat(folder or ".")
+    except OSError:
+        return os.path.realpath(folder)
+    whole = folder if os.path.isabs(folder) else os.path.join(os.getcwd(), folder)
+    return _resolved(whole, status.st_dev, status.st_ino, status.st_ctime_ns)
+
+
 def absolute(path: Any, folder_fd: int | None = None, follow_link: bool = True) -> str:
     name = os.path.join("" if folder_fd is None else f"/proc/self/fd/{folder_fd}", os.fsdecode(path))
     folder, last = os.path.split(name.rstrip(os.sep))
     if follow_link or last in ("", ".", ".."):
         return os.path.realpath(name)
-    return os.path.join(os.path.realpath(folder), last)
+    return os.path.join(_real_folder(folder) if folder_fd is None else os.path.realpath(folder), last)
 
 
 def _redirected(
@@ -32,8 +47,8 @@ def _redirected(
         return path
     real = absolute(path, folder_fd, follow_link=False)
     if not on_links and not copies.is_deleted(real):
-        real = os.path.realpath(real)
-        use = "read" if os.path.isdir(real) else use
+        real = os.path.realpath(real) if os.path.islink(real) else real
+        use = "read" if use == "read" or os.path.isdir(real) else use
     instead = copies.path_for(real, use)
     return path if instead == real else instead
 

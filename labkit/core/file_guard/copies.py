@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -19,10 +20,10 @@ _SHARED = re.compile(r"\.lock$|[/\\](__pycache__|\.triton|torchinductor_[^/\\]*)
 _THE_SYSTEMS = re.compile(r"/(dev|proc|sys)/(?!shm/)")
 
 
-def _with_parents(path: str) -> Iterator[str]:
-    yield path
-    while (parent := os.path.dirname(path)) != path:
-        yield (path := parent)
+@functools.lru_cache(4096)
+def _with_parents(path: str) -> tuple[str, ...]:
+    parent = os.path.dirname(path)
+    return (path,) if parent == path else (path, *_with_parents(parent))
 
 
 def _remove(path: str) -> None:
@@ -126,7 +127,7 @@ class Copies:
         copied = self.copied
         for path, size in copied.items():
             copy = self.copy_of(path)
-            if not copied.keys().isdisjoint(list(_with_parents(path))[1:]):
+            if not copied.keys().isdisjoint(_with_parents(path)[1:]):
                 continue  # it moves with its folder
             if size is not None:  # another process may have appended to it too
                 with open(copy, "rb") as source, open(path, "ab") as target:

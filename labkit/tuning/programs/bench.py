@@ -82,7 +82,9 @@ class Bench:
     def run(self, label: str, task: Task, version: Version, end: float = math.inf) -> Any:
         command = version.command
         self._require_unchanged([] if command.is_module else [os.path.realpath(command.target)])
-        outcome = run_trial(command, task, version.sources, min(end, self.end), lambda: self.report(label))
+        # Reading a file costs a little more once a trial has private copies, so every version has them.
+        sources = {**self.files, **version.sources}
+        outcome = run_trial(command, task, sources, min(end, self.end), lambda: self.report(label))
         self._require_unchanged(outcome.files)
         self.last_run_s = outcome.seconds
         if outcome.failure:

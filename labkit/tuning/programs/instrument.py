@@ -135,10 +135,13 @@ class _Tuner:
 
     def _choose(self, search: Search, notes: list[str]) -> None:
         patch, cured = search.patch(search.best), {kind for each in search.best for kind in each.traits.cures}
+        hunks = tuple(search.kept.values())
+        if len(hunks) == 1 and self.result.race:  # the race has measured the same thing, and better
+            hunks = (replace(hunks[0], gain=self.result.race.speedup.estimate),)
         self.result = replace(
             self.result,
             diff=patch.diff,
-            hunks=tuple(search.kept.values()),
+            hunks=hunks,
             errors=search.verdicts[search.best].errors,
             steps_with_the_same_data=search.verdicts[search.best].steps_with_the_same_data,
             findings=tuple(finding for finding in self.result.findings if finding.kind not in cured),
