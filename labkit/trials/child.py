@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import functools
 import io
+import itertools
 import os
 import pickle
 import random
@@ -13,13 +14,14 @@ import signal
 import sys
 import sysconfig
 import traceback
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
 import psutil
 
+from labkit.core.file_guard.patching import wrapped
 from labkit.core.imports import after_importing
 from labkit.diagnosis import program
 from labkit.diagnosis.cutting import kill_descendants
@@ -101,6 +103,7 @@ class _Run:
             chosen = program.with_own_folders(chosen, command.own_folders)
             start = functools.partial(self._start_task, sys._getframe(), chosen)
             self._hooks.enter_context(after_importing(["torch"], start))
+            self._hooks.enter_context(_stacks_end_above(sys._getframe()))
             chosen.run()
         except BaseException as error:
             if os.getpid() != self._process:  # a child that the program forked
@@ -139,6 +142,15 @@ class _Run:
             shutil.rmtree(self._folder.path, ignore_errors=True)
         finally:
             os._exit(1)
+
+
+def _stacks_end_above(outside: FrameType) -> AbstractContextManager[None]:
+    """Anomaly detection formats the stack for each operator. labkit's frames would make it seem slower."""
+
+    def walk(real: Any, frame: FrameType | None) -> Any:
+        return itertools.takewhile(lambda entry: entry[0].f_back is not outside, real(frame))
+
+    return wrapped({"traceback": {"walk_stack": walk}})
 
 
 def _modules() -> list[Any]:

@@ -43,6 +43,25 @@ def trial(tmp_path, monkeypatch):
     return run
 
 
+def test_the_program_sees_the_stack_that_it_has_on_its_own(trial):
+    assert trial("import traceback\nassert len(traceback.format_stack()) == 1").failure == ""
+
+
+def test_a_file_that_was_looked_at_and_is_then_changed_by_a_forked_worker_is_seen_to_change(trial):
+    outcome = trial("""
+        import os
+        model = os.path.abspath("model.pt")
+        assert [os.stat(model).st_size for _ in range(2)] == [4, 4]
+        if not os.fork():
+            with open(model, "w") as file:
+                file.write("longer")
+            os._exit(0)
+        os.wait()
+        assert os.stat(model).st_size == 6
+    """)
+    assert outcome.failure == ""
+
+
 def test_the_program_sees_its_own_changes_and_the_user_sees_none(trial):
     outcome = trial("""
         import glob, logging, os, pathlib, shutil, sqlite3, tempfile

@@ -67,6 +67,13 @@ def _on_path(use: Use, position: int = 0, keyword: str = "path", on_links: bool 
     return handle
 
 
+def only_looks(copies: Copies, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if args and isinstance(name := args[0], str) and os.path.isabs(name):
+        copies.remember_for_reading(name, instead := _redirected(copies, name, "read"))
+        return real(instead, *args[1:], **kwargs)
+    return _on_path("read")(copies, real, *args, **kwargs)
+
+
 def _use_of(mode: str) -> Use:
     uses: dict[str, Use] = {"x": "create", "w": "replace", "+": "update", "a": "append"}
     return next((use for letter, use in uses.items() if letter in mode), "read")
@@ -189,7 +196,7 @@ _on_link = functools.partial(_on_path, on_links=True)
 #: By module and attribute. `pathlib`, NumPy, pandas and the rest of `shutil` go through these.
 HANDLERS: dict[str, dict[str, Handler]] = {
     "builtins": {"open": _open},
-    "io": {"open_code": _on_path("read")},
+    "io": {"open_code": only_looks},
     "os": {
         "open": _open_descriptor,
         **dict.fromkeys(["rename", "replace"], _rename),
@@ -197,7 +204,7 @@ HANDLERS: dict[str, dict[str, Handler]] = {
         **dict.fromkeys(["truncate", "chmod", "chown", "utime", "setxattr"], _on_path("update")),
         **dict.fromkeys(["link", "symlink"], _on_link("create", 1, "dst")),
         **dict.fromkeys(["listdir", "scandir"], _list_folder),
-        **dict.fromkeys(["stat", "statvfs", "access", "chdir", "listxattr", "getxattr"], _on_path("read")),
+        **dict.fromkeys(["stat", "statvfs", "access", "chdir", "listxattr", "getxattr"], only_looks),
         **dict.fromkeys(["lstat", "readlink"], _on_link("read")),
         "mkdir": _on_link("create"),
         "rmdir": _remove_folder,

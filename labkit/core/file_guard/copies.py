@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import mmap
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ Use = Literal["read", "create", "replace", "update", "append"]
 # A lock works only if all processes use the same file. The rest are the caches of Python and the compiler.
 _SHARED = re.compile(r"\.lock$|[/\\](__pycache__|\.triton|torchinductor_[^/\\]*)[/\\]")
 _THE_SYSTEMS = re.compile(r"/(dev|proc|sys)/(?!shm/)")
+_STAMP_BYTES, _MOST_REMEMBERED = 8, 10_000
 
 
 @functools.lru_cache(4096)
@@ -45,22 +47,37 @@ class Copies:
         if cache := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):
             self._new.add(os.path.realpath(cache))
         # The list is kept in a file, since forked workers share it.
-        self._list, self._read_bytes = os.path.join(self._folder, "list"), 0
+        self._list = os.path.join(self._folder, "list")
         self._copied: dict[str, int | None] = {}  # the file's size then, if it has only been appended to
         self.appending: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # open copies, and their real paths
         open(self._list, "ab").close()
+        # Shared memory that changes with the list, so that looking for news takes no system call.
+        with open(os.path.join(self._folder, "stamp"), "a+b") as file:
+            file.truncate(_STAMP_BYTES)
+            self._stamp, self._stamp_read = mmap.mmap(file.fileno(), _STAMP_BYTES), b""
+        self._for_reading: dict[str, str] = {}
 
     @property
     def copied(self) -> dict[str, int | None]:
-        if os.path.getsize(self._list) > self._read_bytes:
+        if (stamp := self._stamp[:]) != self._stamp_read:
             with open(self._list, "rb") as file:
-                lines = file.readlines()
-            self._copied, self._read_bytes = dict(map(json.loads, lines)), sum(map(len, lines))
+                self._copied, self._for_reading = dict(map(json.loads, file)), {}
+            self._stamp_read = stamp
         return self._copied
+
+    def known_for_reading(self, name: str) -> str | None:
+        """The path to read in place of `name`, if that has been worked out. Some programs ask for the same
+        files in every step, as anomaly detection does, and must not seem slower for that."""
+        return self._for_reading.get(name) if self._stamp[:] == self._stamp_read else None
+
+    def remember_for_reading(self, name: str, instead: str) -> None:
+        if len(self._for_reading) < _MOST_REMEMBERED:
+            self._for_reading[name] = instead
 
     def _note(self, path: str, size: int | None) -> None:
         with open(self._list, "a", encoding="ascii") as file:
             file.write(json.dumps([path, size]) + "\n")
+        self._stamp[:] = os.urandom(_STAMP_BYTES)
 
     def copy_of(self, path: str) -> str:
         drive, rest = os.path.splitdrive(path)
@@ -100,6 +117,7 @@ class Copies:
 
     def _path_for_new(self, path: str) -> str:
         self._new.add(path)
+        self._for_reading.clear()  # it may be a link to a file that has a copy
         return path
 
     def _copy(self, path: str, with_content: bool) -> None:

@@ -78,6 +78,9 @@ class FileGuard:
     def _call(self, handler: calls.Handler, real: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not self._applies():
             return real(*args, **kwargs)
+        is_a_look = handler is calls.only_looks and args and type(args[0]) is str
+        if is_a_look and (instead := self._copies.known_for_reading(args[0])):
+            return real(instead, *args[1:], **kwargs)
         if kwargs.get("opener"):  # it chooses the path itself, and its own call of `os.open` is guarded
             return real(*args, **kwargs)
         with self.exempt():

@@ -146,6 +146,16 @@ class Bench:
             "it makes or seeds itself, as in `np.random.default_rng(0)` or `env.reset(seed=0)`."
         )
 
+    def length(self, version: Version, most: int) -> int | None:
+        """The steps that the program takes, if it ends before step `most`. None if it is not seen to."""
+        if most <= self.window.last:
+            return None
+        try:
+            times = self.run("counting the steps", Stopwatch(self.window._replace(last=most)), version)
+        except RunFailed:  # a later part may need what a trial refuses, such as an upload
+            return None
+        return times.steps if times.steps < most else None
+
     def _time(self, label: str, version: Version) -> Times:
         self._require_all_steps(times := self.run(label, Stopwatch(self.window), version))
         return times

@@ -21,7 +21,7 @@ from labkit.tuning.programs.result import ProgramComparison, ProgramTuning, Race
 from labkit.tuning.programs.scouting import Scouted
 from labkit.tuning.programs.search import Search
 from labkit.tuning.programs.surveying import Surveyed, Surveyor
-from labkit.units import format_seconds, listed, plural
+from labkit.units import format_seconds, listed
 
 USUAL_RUNS = 22  # for the bar, which cannot know how many there will be
 
@@ -114,18 +114,12 @@ class _Tuner:
         if not search.kept:
             return None
         race = search.bench.race(search.version(search.best), self.result.device)
-        compiling = [group for group in search.kept if any(each.traits.compiles for each in group)]
-        if compiling and scouted.has_ended and scouted.steps < (race.repaid_after or 0):
-            notes.append(
-                f"Compiling is left out: the program ends after {plural(scouted.steps, 'step')}, and its "
-                f"start-up would be repaid at step {race.repaid_after:,}."
-            )
-            search.keep_only([group for group in search.kept if group not in compiling])
+        if search.drop_compiling_unless_repaid(race, scouted.steps if scouted.has_ended else None):
             return self._confirm(search, scouted, notes)
         if race.speedup.verdict != "faster":
             saving = [group for group, hunk in search.kept.items() if hunk.saved_bytes]
             search.keep_only(saving if race.speedup.verdict != "slower" else [])
-        elif compiling:
+        elif any(each.traits.compiles for each in search.best):
             cold = search.runs[search.best][0].times.other_seconds - search.runs[()][0].times.other_seconds
             if cold > 2 * race.extra_start:
                 notes.append(

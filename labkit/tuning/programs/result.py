@@ -78,7 +78,9 @@ class Hunk:
 @dataclass(frozen=True)
 class ProgramTrial:
     remedies: tuple[str, ...]
-    status: Literal["timed", "other random numbers", "differs", "not checked", "failed", "skipped"]
+    status: Literal[
+        "timed", "other random numbers", "differs", "not checked", "not repaid", "failed", "skipped"
+    ]
     reason: str = ""
     gain: float | None = None  # over the program with the edits `on_top_of`, from one or two runs of each
     on_top_of: tuple[str, ...] = ()

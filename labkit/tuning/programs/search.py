@@ -17,15 +17,17 @@ from labkit.edits.patches import Patch
 from labkit.tuning.programs.bench import FEWEST_PAIRS, Bench, RunFailed, Version
 from labkit.tuning.programs.evidence import Evidence
 from labkit.tuning.programs.judging import Verdict
-from labkit.tuning.programs.result import Hunk, ProgramTrial
+from labkit.tuning.programs.result import Hunk, ProgramTrial, Race
 from labkit.tuning.programs.surveying import Candidate, Surveyed
 from labkit.tuning.result import OUT_OF_TIME
+from labkit.units import format_ratio, format_seconds, plural
 
 WORTH_A_HUNK = 1.04
 UNCLEAR = (0.98, 1.2)  # a gain in this range is measured a second time
 HOPELESS = 0.85  # an edit that is slower than this is not tried again
 MUCH_FASTER = 1.3  # once other edits have gained this much, one that did not pay may pay now
 COMPILED_RUN = 3  # a guess at how many plain runs one with a warm compile cache is worth
+LOOK_AHEAD_S = 20.0  # for which a program is run on, to see whether it ends before compiling is repaid
 MUCH_MEMORY = 2**24  # bytes, and a twentieth of the peak
 # Workers and an operator's threads compete for the cores. The compiler may need a layout.
 PAY_TOGETHER = ({"workers", "threads"}, {"layout", "compiler"})
@@ -193,6 +195,33 @@ class Search:
             pairs = (pair for pair in itertools.combinations(hopeful, 2) if not clash(*pair))
             if pair := next((p for p in pairs if p[0].traits.claims | p[1].traits.claims == claims), None):
                 self._attempt(pair)
+
+    def drop_compiling_unless_repaid(self, race: Race, all_steps: int | None) -> bool:
+        """`all_steps` is the program's length, if it is known. Returns whether compiling was dropped."""
+        compiling = [group for group in self.kept if any(each.traits.compiles for each in group)]
+        others = [group for group in self.kept if group not in compiling]
+        gain = math.prod(self.kept[group].gain for group in compiling)
+        if gain <= 1 or not race.extra_start:
+            return False
+        repaid = math.ceil(race.extra_start / (race.seconds * (gain - 1)))
+        if all_steps is None:
+            spare = min(LOOK_AHEAD_S, (self.bench.end - clock.now()) / 4)
+            most = min(repaid, math.ceil(spare / (race.seconds * gain)))
+            all_steps = self.bench.length(self.version(self._together(others)), most)
+        if all_steps is None or all_steps >= repaid:
+            return False
+        reason = (
+            f"the program ends after {plural(all_steps, 'step')}, and a gain of about {format_ratio(gain)} "
+            f"needs {repaid:,} to repay {format_seconds(race.extra_start)} of start-up"
+        )
+        self.trials = [
+            replace(trial, status="not repaid", reason=reason)
+            if trial.remedies in map(_names, compiling)
+            else trial
+            for trial in self.trials
+        ]
+        self.keep_only(others)
+        return True
 
     def keep_only(self, groups: list[Group]) -> None:
         """Fewer edits are another program, which must pass the check itself."""

@@ -92,6 +92,16 @@ def test_a_cure_for_memory_is_kept_without_a_gain_in_time():
     assert hunk.effect == "512 MiB less memory"
 
 
+@pytest.mark.parametrize(("steps", "stays"), [(99, False), (102, True), (10**6, True)])
+def test_compiling_stays_only_if_the_program_lasts_until_it_has_repaid_its_own_start_up(steps, stays):
+    _, search = searched(lambda names: 0.04 / 2 ** len(names), cure=Traits(), compiler=Traits(compiles=True))
+    search.bench.length = lambda version, most: steps if steps < most else None
+    race = Race(Speedup(4, 3.9, 4.1), 0.04, 3, (4, 11), extra_start=1)  # both edits repay it at step 34
+    assert search.drop_compiling_unless_repaid(race, None) != stays
+    assert [each.name for each in search.best] == ["cure", "compiler"][: 1 + stays]
+    assert search.trials[1].status == ("timed" if stays else "not repaid")
+
+
 def test_a_rare_compilation_is_start_up_and_a_regular_pause_is_part_of_a_step():
     seconds = [1, 1, 1, 1, 5, 1, 1, 1, 31, 1, 1]
     ticks = [Tick(n, 10 + sum(seconds[:n]), int(n >= 9)) for n in range(1, 12)]
