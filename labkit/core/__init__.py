@@ -23,6 +23,7 @@ Its values:
 
 Where it runs:
 - `frames` and `lines`: which line is the user's, and following those lines as they run
+- `installed`: which files belong to installed packages
 - `imports`: acting on a module once the program has imported it
 - `devices`: one class for each kind of device
 - `limits`: the cores and memory that a container allows

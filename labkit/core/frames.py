@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from labkit.core.installed import IN_SITE_PACKAGES
 from labkit.internals.dynamo import is_generated
 
 _LABKIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _WORKLOADS = os.path.join(_LABKIT, "workloads", "")
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STDLIB = os.path.dirname(os.__file__) + os.sep
-_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,7 @@ def is_library(filename: str) -> bool:
     """Whether this is torch, labkit or the standard library, whose lines are never shown as the user's."""
     if is_labkit(filename) or filename.startswith((_TORCH, "<frozen ", "<eval_with_key>")):
         return True
-    return filename.startswith(_STDLIB) and not _INSTALLED.search(filename)
-
-
-def is_installed(filename: str) -> bool:
-    """Whether this is an installed package, such as transformers, which the user did not write."""
-    return bool(_INSTALLED.search(filename)) and not filename.startswith(_LABKIT)
+    return filename.startswith(_STDLIB) and not IN_SITE_PACKAGES.search(filename)
 
 
 def is_users(frame: FrameType) -> bool:

@@ -35,7 +35,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from labkit.core.frames import is_installed, is_library
+from labkit.core.frames import is_library
+from labkit.core.installed import is_installed
 from labkit.internals import jit
 
 T = TypeVar("T")

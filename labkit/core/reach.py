@@ -26,7 +26,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from labkit.core.frames import is_installed, is_library
+from labkit.core.frames import is_library
+from labkit.core.installed import is_installed
 from labkit.core.objects import (
     ATOMS,
     VIEWS,

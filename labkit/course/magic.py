@@ -16,7 +16,8 @@ from IPython.core.error import UsageError
 from IPython.display import display
 from torch import nn
 
-from labkit.core.frames import is_installed, is_library
+from labkit.core.frames import is_library
+from labkit.core.installed import is_installed
 from labkit.diagnosis.instrument import Diagnosing
 from labkit.diagnosis.result import DiagnosedRun
 from labkit.inplace.blaming import Blame, blame

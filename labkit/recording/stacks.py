@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import glob
 import inspect
 import itertools
-import os
-import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
 
-from labkit.core.frames import Line, is_installed, is_labkit, is_users_code
+from labkit.core.frames import Line, is_labkit, is_users_code
+from labkit.core.installed import is_installed
 from labkit.internals.autograd import module_call_code
 from labkit.internals.dynamo import hide_from_dynamo, starts_compiling
 from labkit.recording.frames import NOWHERE, Frame, Function, Home, Ownership, Role, Stack, role_of
@@ -38,23 +35,15 @@ def own_work(fn: F) -> F:
     return fn
 
 
-@functools.lru_cache(maxsize=256)
-def _was_installed(package: str, filename: str) -> bool:
-    """Whether pip put this package where it is, as `pip install --target` does outside site-packages."""
-    folder = glob.escape(os.path.dirname(filename.removesuffix(f"{os.sep}__init__.py")))
-    return bool(glob.glob(os.path.join(folder, f"{glob.escape(package)}-*.dist-info")))
-
-
 def _home_of(code: CodeType, namespace: dict[str, Any]) -> Home:
     if is_labkit(code.co_filename):
         return "labkit's own work" if code in _OWN_WORK else "labkit"
     if not is_users_code(code, namespace):
         return "built in"
     package = str(namespace.get("__name__")).partition(".")[0]
-    root = getattr(sys.modules.get(package), "__file__", None) or ""
     # A dataclass's methods have no file.
     is_foreign = is_installed(code.co_filename) or code.co_filename == "<string>" or package in _FRAMEWORKS
-    return "package" if is_foreign or _was_installed(package, root) else "local"
+    return "package" if is_foreign else "local"
 
 
 def _span_at(code: CodeType, offset: int) -> tuple[int, int, int, int] | None:

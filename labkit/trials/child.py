@@ -23,6 +23,7 @@ import psutil
 
 from labkit.core.file_guard.patching import wrapped
 from labkit.core.imports import after_importing
+from labkit.core.installed import is_installed
 from labkit.diagnosis import program
 from labkit.diagnosis.cutting import kill_descendants
 from labkit.diagnosis.errors import CannotDiagnose
@@ -59,7 +60,7 @@ class _Run:
         if not (isinstance(filename, str) and os.path.isfile(filename)):
             return False
         others = (*_NOT_THE_USERS, *self._order.free_folders)
-        return not os.path.realpath(filename).startswith(others) and "site-packages" not in filename
+        return not os.path.realpath(filename).startswith(others) and not is_installed(filename)
 
     def place_in(self, stack: traceback.StackSummary) -> str:
         own = [frame for frame in stack if self._is_the_users(frame.filename)]

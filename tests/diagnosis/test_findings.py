@@ -204,6 +204,13 @@ def test_growth_in_every_fourth_step_is_found_and_batches_that_get_longer_are_no
     assert [(growth.variable, growth.bytes_per_step) for growth in result.memory.growth] == [("kept", 2**18)]
 
 
+def test_the_loop_inside_a_recurrent_layer_is_not_the_users_to_replace(run, even_times):
+    even_times(lambda c: c.node)
+    before = "rnn = nn.RNN(64, 8); trained = [model, rnn]"
+    result, _ = run(LOOP.format(before=before, body="loss = rnn(h[:, None])[0].sum()"))
+    assert "loop over elements" not in [finding.kind for finding in result.findings]
+
+
 def test_slices_at_a_tensors_values_get_advice_on_indexing(run, even_times):
     even_times(lambda c: c.operator in ("item", "slice"))
     body = "loss = h.sum(); rows = [x[i : i + 2] for i in torch.randint(8, (40,))]"

@@ -128,6 +128,12 @@ def test_a_dtype_is_recommended_only_where_it_was_measured_to_be_faster():
     assert "narrower" in advice(0.04, replace(STREAM, dtype="float32"))
 
 
+def test_a_memory_bound_product_far_below_its_roof_gets_the_other_layout():
+    at_the_roof = replace(kernel(0.03, 1.5e8, 300e6), name="mm")
+    assert "other layout" not in advice(0.03, at_the_roof)
+    assert "other layout" in advice(0.09, replace(at_the_roof, seconds=0.09))
+
+
 def test_no_advice_that_cannot_apply():
     slow = replace(PRODUCT, seconds=0.1)
     assert "channels_last" not in advice(0.1, slow)

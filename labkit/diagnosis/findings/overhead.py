@@ -69,6 +69,9 @@ def small_operators_in_a_loop(case: Case) -> Iterator[Finding]:
     for loop, all_in_it in grouped(drivers, lambda c: drivers[c][1]).items():
         # The loop over the steps holds every line, but only some of them run many times in one step.
         repeated = {c.place for c in all_in_it if c.calls >= MANY_TURNS and (c.operator or c.node)}
+        # One call of a layer such as `nn.RNN` makes many nodes, in a loop that is not the user's.
+        called_once = {c.place for c in all_in_it if is_heavy(c.operator) and c.calls < MANY_TURNS}
+        repeated -= called_once - {c.place for c in all_in_it if c.operator and c.calls >= MANY_TURNS}
         costs = [
             c
             for c in all_in_it

@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-from labkit.core.frames import Location, is_installed
+from labkit.core.frames import Location
+from labkit.core.installed import is_installed
 from labkit.core.results import Result, with_text_only_of
 from labkit.edits.splicing import diff_of
 from labkit.units import format_bytes, listed, plural

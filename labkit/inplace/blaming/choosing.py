@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator, Sequence
 
-from labkit.core.frames import is_installed
+from labkit.core.installed import is_installed
 from labkit.edits.documents import Document
 from labkit.inplace.blaming import cures
 from labkit.inplace.blaming.clues import Case, Clues

@@ -16,7 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from labkit.core.frames import is_installed, is_labkit, is_users, user_frame, variables_of
+from labkit.core.frames import is_labkit, is_users, user_frame, variables_of
+from labkit.core.installed import is_installed
 from labkit.core.reach import Found, Global, ways_to
 from labkit.core.trees import tensors_in
 from labkit.edits.documents import position

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from torch import nn
 from torch.utils.data import DataLoader
 
-from labkit.core.frames import Location, is_installed
+from labkit.core.frames import Location
+from labkit.core.installed import is_installed
 from labkit.diagnosis.result import DiagnosedRun
 from labkit.edits import statements
 from labkit.edits.arguments import last_name, with_keyword

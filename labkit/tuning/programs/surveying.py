@@ -13,8 +13,8 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from labkit.core.frames import is_installed
 from labkit.core.imports import after_importing
+from labkit.core.installed import is_installed
 from labkit.core.trees import tensors_in
 from labkit.core.values import identical
 from labkit.diagnosis.result import DiagnosedRun

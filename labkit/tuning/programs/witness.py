@@ -109,7 +109,9 @@ class Witness(Stopwatch):
 
     def after_call(self, model: nn.Module, caller: FrameType, output: Any) -> None:
         found = self._found
-        found.peak_bytes = max(found.peak_bytes, about(self.device).bytes_in_use())
+        step = self.step + (self.window.marker is not Marker.MODEL)
+        if self._calls[step].bit_count() == 1:  # asking is slow, and a step may make thousands of calls
+            found.peak_bytes = max(found.peak_bytes, about(self.device).bytes_in_use())
         if self.window.marker is Marker.MODEL and (call := self._calls.total()) <= CALLS_WITH_OUTPUTS:
             for number, t in enumerate(tensors_in(output)[:4]):
                 label = f"output {number + 1} of call {call}"
