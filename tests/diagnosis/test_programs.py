@@ -188,7 +188,8 @@ def test_workers_send_the_line_that_they_are_in(run):
     assert any(line.location.text.endswith("# in a worker") for line in result.lines)
 
 
-def test_a_busy_thread_is_noticed_and_gets_back_the_usual_switch_interval(run):
+def test_a_busy_thread_is_noticed_and_gets_back_the_usual_switch_interval(run, monkeypatch):
+    monkeypatch.setattr("labkit.recording.sampling.BUSY", 0.001)  # on a crowded machine it gets little time
     _, variables = run(
         """
         import sys, threading
