@@ -93,7 +93,7 @@ class ProgramTrial:
     def outcome(self) -> str:
         gain = f"about {format_ratio(self.gain or 1)}"
         if self.status == "other random numbers":
-            choose = " `--other-randomness` allows that." * ((self.gain or 1) > 1.04)
+            choose = " Such an edit needs `--other-randomness`." * ((self.gain or 1) > 1.04)
             return f"{gain}, and it changes the random numbers: {self.reason}.{choose}"
         return f"{gain}." if self.status == "timed" else f"{self.status}: {self.reason}."
 

@@ -103,7 +103,9 @@ class Search:
             return replace(trial, status="failed", reason="it captured no graph")
         most_error = self._most_error if any(each.traits.lossy for each in choice) else None
         may_draw_others = any(each.traits.may_change_random_numbers for each in group)
-        if may_draw_others and evidence.random_state != self.referee.plain.random_state:
+        # Once workers draw the numbers, another count of them draws others, with no sign in this process.
+        workers_draw = any(hunk.changes_random_numbers for hunk in self.kept.values())
+        if may_draw_others and (workers_draw or evidence.random_state != self.referee.plain.random_state):
             verdict = self.referee.strictly(evidence, most_error)
             if verdict.status != "agrees":
                 self.verdicts[choice] = Verdict("not checked")

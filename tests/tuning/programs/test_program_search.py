@@ -1,6 +1,7 @@
 """The search's decisions, on a bench whose times are a formula, and the arithmetic of a race."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -116,3 +117,22 @@ def test_the_interval_of_a_few_pairs_holds_the_truth_19_times_in_20(pairs):
     races = [mean_speedup(*runs) for runs in noise]
     assert 0.93 < np.mean([race.low <= 1 <= race.high for race in races]) < 0.97
     assert np.mean([race.verdict == "faster" for race in races]) < 0.03
+
+
+def test_once_workers_draw_the_random_numbers_more_workers_count_as_other_numbers_too():
+    class Drawing(FormulaBench):
+        def witness(self, label, version, end=math.inf):
+            evidence = super().witness(label, version)
+            evidence.random_state = bool(version.sources)  # the same with any number of workers
+            return evidence
+
+        def referee(self, version, evidence):
+            differs = Verdict("differs", "other data")
+            return SimpleNamespace(plain=evidence, strictly=lambda *_: differs, of=lambda *_: differs)
+
+    bench = Drawing(lambda names: 1 if "four" in names else 2 if names else 4)
+    traits = claiming("workers", may_change_random_numbers=True)
+    menu = [Candidate(n, (FileEdit("a.py", 0, 0, f"# {n}\n", 1),), "", traits) for n in ("two", "four")]
+    search = Search(bench, Surveyed(bench.witness("", bench.plain), menu, "cpu", False), None, True)
+    search.run()
+    assert [(hunk.name, hunk.changes_random_numbers) for hunk in search.kept.values()] == [("four", True)]
