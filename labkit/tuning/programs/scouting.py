@@ -43,10 +43,8 @@ class Scout:
             return None
         assert self._watching.diagnosis
         recording = self._watching.diagnosis.recording
-        beats, files = (
-            recording.beats,
-            tuple(map(os.path.realpath, filter(os.path.isfile, recording.sources))),
-        )
+        beats = recording.beats
+        files = tuple(map(os.path.realpath, filter(os.path.isfile, recording.sources)))
         if (marker := max(beats, default=Marker.LOOP)) is Marker.LOOP:
             return None
         return Scouted(result, marker, beats[marker][-1].step, not self._limit.was_reached, files)

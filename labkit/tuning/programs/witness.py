@@ -82,11 +82,16 @@ class Witness(Stopwatch):
             training.before_optimizer_steps(lambda *a: self.look(self._before_update, *a))
         )
 
+    @property
+    def _running_step(self) -> int:
+        """A model call that marks a step has been counted already. Any other marker is yet to come."""
+        return self.step + (self.window.marker is not Marker.MODEL)
+
     @plainly()
     def before_call(self, model: nn.Module, caller: FrameType, arguments: dict[Any, Any]) -> None:
         if (model := dynamo.uncompiled(model)) not in self.models:
             self._meet(model)
-        self._calls[step := self.step + (self.window.marker is not Marker.MODEL)] += 1
+        self._calls[step := self._running_step] += 1
         for name, value in arguments.items() if self._calls[step] <= CALLS_IN_A_STEP else ():
             for number, t in enumerate(tensors_in(value)[:4]):
                 if t.grad_fn is None and has_plain_memory(t) and t.numel():
@@ -109,8 +114,8 @@ class Witness(Stopwatch):
 
     def after_call(self, model: nn.Module, caller: FrameType, output: Any) -> None:
         found = self._found
-        step = self.step + (self.window.marker is not Marker.MODEL)
-        if self._calls[step].bit_count() == 1:  # asking is slow, and a step may make thousands of calls
+        # Asking is slow, and a step may make thousands of calls. So ask after calls 1, 2, 4, 8 and so on.
+        if self._calls[self._running_step].bit_count() == 1:
             found.peak_bytes = max(found.peak_bytes, about(self.device).bytes_in_use())
         if self.window.marker is Marker.MODEL and (call := self._calls.total()) <= CALLS_WITH_OUTPUTS:
             for number, t in enumerate(tensors_in(output)[:4]):
