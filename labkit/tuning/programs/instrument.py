@@ -129,9 +129,10 @@ class _Tuner:
 
     def _choose(self, search: Search, notes: list[str]) -> None:
         patch, cured = search.patch(search.best), {kind for each in search.best for kind in each.traits.cures}
-        hunks = tuple(search.kept.values())
-        if len(hunks) == 1 and self.result.race:  # the race has measured the same thing, and better
-            hunks = (replace(hunks[0], gain=self.result.race.speedup.estimate),)
+        hunks, race = tuple(search.kept.values()), self.result.race
+        # A race that was won is the better measure of a lone edit. After any other, edits were cut.
+        if len(hunks) == 1 and race and race.speedup.verdict == "faster":
+            hunks = (replace(hunks[0], gain=race.speedup.estimate),)
         self.result = replace(
             self.result,
             diff=patch.diff,
