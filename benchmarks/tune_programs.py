@@ -18,13 +18,14 @@ from contextlib import chdir
 from pathlib import Path
 
 from labkit import host, tune
+from labkit.timing.statistics import mean_speedup
 from labkit.trials.order import Command
 from labkit.tuning.programs.bench import Bench
 from labkit.tuning.programs.result import ProgramTuning
 from labkit.tuning.programs.search import Search, clash
 from labkit.tuning.programs.stopwatch import Stopwatch
 from labkit.tuning.programs.surveying import Surveyor
-from labkit.units import format_ratio, format_seconds
+from labkit.units import format_seconds
 
 PROGRAMS = Path(__file__).with_name("programs")
 IDLE = "nothing_to_gain.py"
@@ -68,11 +69,13 @@ def measure(script: str, without: list[str]) -> None:
     print(f"\n{result}\nTuned in {format_seconds(result.seconds)}", flush=True)
     print(f"Against exhaustive search: {against_the_best(script, result, without)}", flush=True)
     if result.diff:
-        plain = own_clock(script)
+        plain = shutil.copy(script, f"plain_{script}")
         subprocess.run(["patch", "--silent", "-p1"], input=result.diff.encode(), check=True)
-        gain = plain / own_clock(script)
-        off = result.speedup.estimate / gain - 1
-        print(f"By its own clock: {format_ratio(gain)}. The claim is {off:+.0%} off")
+        pairs = [(own_clock(plain), own_clock(script)) for _ in range(3)]
+        gain = mean_speedup(*zip(*pairs, strict=True))
+        print(
+            f"By its own clock: {gain}. The claim is {result.speedup.estimate / gain.estimate - 1:+.0%} off"
+        )
 
 
 def idle(runs: int, without: list[str]) -> None:

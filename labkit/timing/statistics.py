@@ -121,3 +121,10 @@ def mean_speedup(baseline: Sequence[float], variant: Sequence[float]) -> Speedup
         return Speedup(math.exp(logs[0]), 0.0, math.inf)
     reach = _STUDENT[: len(logs) - 1][-1] * logs.std(ddof=1) / math.sqrt(len(logs))
     return Speedup(*(math.exp(logs.mean() + side * reach) for side in (0, -1, 1)))
+
+
+def spread_of_repeats(groups: Sequence[Sequence[float]]) -> float:
+    """The standard deviation of a time's logarithm, from groups that each timed one thing: 0.1 is 10%."""
+    repeated = [np.log(group) for group in groups if len(group) > 1]
+    squares = sum(len(logs) * logs.var() for logs in repeated)
+    return math.sqrt(squares / max(1, sum(len(logs) - 1 for logs in repeated)))

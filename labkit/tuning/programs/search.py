@@ -1,6 +1,7 @@
 """Which of a program's edits to try together, and which to keep.
 
-Each run costs the program's whole start-up, so an edit is tried once, on top of those kept so far.
+Each run costs the program's whole start-up, so an edit is tried on top of those kept so far, and again only
+if its gain is unclear.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from dataclasses import replace
 from labkit.core import clock
 from labkit.core.interrupts import OutOfTime
 from labkit.edits.patches import Patch
+from labkit.timing.statistics import spread_of_repeats
 from labkit.tuning.programs.bench import FEWEST_PAIRS, Bench, RunFailed, Version
 from labkit.tuning.programs.evidence import Evidence
 from labkit.tuning.programs.judging import Verdict
@@ -24,6 +26,7 @@ from labkit.units import format_ratio, format_seconds, plural
 
 WORTH_A_HUNK = 1.04
 UNCLEAR = (0.98, 1.2)  # a gain in this range is measured a second time
+MOST_RUNS = 4  # of an edit whose gain is within the machine's noise of being worth a hunk
 HOPELESS = 0.85  # an edit that is slower than this is not tried again
 MUCH_FASTER = 1.3  # once other edits have gained this much, one that did not pay may pay now
 COMPILED_RUN = 3  # a guess at how many plain runs one with a warm compile cache is worth
@@ -55,7 +58,7 @@ class Search:
         self.trials: list[ProgramTrial] = []
         self.runs: dict[Group, list[Evidence]] = defaultdict(list, {(): [surveyed.evidence]})
         self.verdicts: dict[Group, Verdict] = {}
-        self._plain_run_s = bench.last_run_s
+        self._plain_run_s, self._halfway = bench.last_run_s, (clock.now() + bench.end) / 2
         self._left_out: dict[Group, tuple[float, float]] = {}  # its gain, and a step's time without it then
 
     def _together(self, groups: list[Group]) -> Group:
@@ -90,9 +93,22 @@ class Search:
         self.runs[choice].append(evidence)
         return evidence
 
+    def _is_unclear(self, choice: Group) -> bool:
+        """Whether another pair of runs could change the decision, and there is time for it."""
+        gain, runs = self._seconds(self.best) / self._seconds(choice), len(self.runs[choice])
+        if runs == 1 and UNCLEAR[0] < gain < UNCLEAR[1]:
+            return True
+        times = [[run.times.step_seconds for run in repeats] for repeats in self.runs.values()]
+        error = spread_of_repeats(times) * math.sqrt(1 / runs + 1 / len(self.runs[self.best]))
+        return (
+            abs(math.log(gain / WORTH_A_HUNK)) < 2 * error
+            and runs < MOST_RUNS
+            and clock.now() < self._halfway
+        )
+
     def _gain(self, choice: Group, label: str) -> float:
         """Over the best so far."""
-        if UNCLEAR[0] < self._seconds(self.best) / self._seconds(choice) < UNCLEAR[1]:
+        while self._is_unclear(choice):
             for each in (self.best, choice):
                 self._witness(each, label)
         return self._seconds(self.best) / self._seconds(choice)

@@ -88,6 +88,16 @@ def test_two_edits_that_pay_only_together_are_one_hunk(second):
     }
 
 
+def test_one_unlucky_run_on_a_noisy_machine_does_not_lose_an_edit():
+    times = {"": iter([1.0, 1.3] * 9), "idle": iter([0.9, 1.6] * 2), "good": iter([1.3, 0.7, 0.8, 0.7])}
+    kept, search = searched(
+        lambda names: next(times["".join(names)], 2.0) if len(names) < 2 else 2.0,
+        idle=Traits(),
+        good=Traits(),
+    )
+    assert list(kept) == ["good"] and max(len(runs) for choice, runs in search.runs.items() if choice) == 4
+
+
 def test_a_cure_for_memory_is_kept_without_a_gain_in_time():
     (hunk,) = searched(lambda names: 1, lean=Traits(saves_memory=True))[1].kept.values()
     assert hunk.effect == "512 MiB less memory"
