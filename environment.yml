@@ -24,6 +24,11 @@ dependencies:
   - nbconvert-core>=7.10
   - beautifulsoup4>=4.12
   - markdown-it-py>=3
+  - cloudpickle>=3
+  - pillow>=10
+  - huggingface_hub>=0.34
+  - safetensors>=0.4
+  - tokenizers>=0.20,<1
   - memory_profiler>=0.61
   - setuptools>=68
   - jupyterlab>=4.2

@@ -3,10 +3,6 @@
 The processes meet through a file, so no rendezvous port is opened, and gloo is bound to 127.0.0.1.
 """
 
-import builtins
-import dis
-import importlib
-import marshal
 import os
 import pickle
 import subprocess
@@ -18,7 +14,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import psutil
@@ -50,44 +45,11 @@ def obstacle() -> str | None:
     return None if _loopback() else "no network interface has the address 127.0.0.1"
 
 
-def _names(code: CodeType) -> set[str]:
-    """The globals that `code` reads. `co_names` would add its attributes, and drag in their namesakes."""
-    read = {op.argval for op in dis.get_instructions(code) if op.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    return read.union(*(_names(c) for c in code.co_consts if isinstance(c, CodeType)))
+def by_value(obj: Any) -> bytes:
+    """A pickle that holds the code which no other process can import, such as a notebook's classes."""
+    import cloudpickle  # here, so that the module loads on a server that has only torch
 
-
-def _blank_function(code: bytes) -> FunctionType:
-    loaded = marshal.loads(code)
-    # C code that imports a module, as torch.tensor does, looks for __builtins__ in the caller's globals.
-    scope = {"__name__": "__main__", "__builtins__": builtins}
-    return FunctionType(loaded, scope, closure=tuple(CellType() for _ in loaded.co_freevars))
-
-
-def _fill_function(fn: FunctionType, state: tuple[Any, ...]) -> None:
-    used, values, fn.__defaults__, fn.__kwdefaults__ = state
-    fn.__globals__.update(used)
-    for cell, value in zip(fn.__closure__ or (), values, strict=True):
-        cell.cell_contents = value
-
-
-class _Pickler(pickle.Pickler):
-    """Sends by value the functions that another process cannot import, such as a notebook's."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, ModuleType):
-            return importlib.import_module, (obj.__name__,)
-        if isinstance(obj, type) and obj.__module__ == "__main__":
-            raise TypeError(
-                f"Another process cannot import the class {obj.__name__}, which is defined in a notebook "
-                "or script. Move it to a module, or define it inside the function that you send."
-            )
-        if isinstance(obj, FunctionType) and (obj.__module__ == "__main__" or "<" in obj.__qualname__):
-            used = {name: obj.__globals__[name] for name in _names(obj.__code__) & obj.__globals__.keys()}
-            values = [cell.cell_contents for cell in obj.__closure__ or ()]
-            state = (used, values, obj.__defaults__, obj.__kwdefaults__)
-            # Filled in a second step, so that a function may refer to itself.
-            return _blank_function, (marshal.dumps(obj.__code__),), state, None, None, _fill_function
-        return NotImplemented
+    return bytes(cloudpickle.dumps(obj))
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -157,8 +119,7 @@ def run_ranks(fn: Callable[..., T], *args: Any, processes: int = 2, timeout_s: f
     }
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="labkit-ranks-")))
-        with (folder / "job").open("wb") as job:
-            _Pickler(job).dump((fn, args, processes, timeout_s))
+        (folder / "job").write_bytes(by_value((fn, args, processes, timeout_s)))
         ranks = []
         for rank in range(processes):
             log = cleanup.enter_context((folder / f"log{rank}").open("wb"))

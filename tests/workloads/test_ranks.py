@@ -1,4 +1,3 @@
-import io
 import pickle
 import subprocess
 import sys
@@ -64,7 +63,7 @@ def test_an_interrupt_stops_the_ranks(monkeypatch):
 
 def test_a_rank_exits_when_its_parent_is_gone(tmp_path):
     with (tmp_path / "job").open("wb") as job:
-        ranks._Pickler(job).dump((print, (), 2, 600))
+        job.write(ranks.by_value((print, (), 2, 600)))
     with subprocess.Popen([sys.executable, "-c", ""]) as parent:
         command = [sys.executable, "-c", ranks._BOOT, str(tmp_path), "0", str(parent.pid), *sys.path]
     env = {**psutil.Process().environ(), "GLOO_SOCKET_IFNAME": ranks._loopback()}
@@ -81,13 +80,10 @@ def test_notebook_functions_travel_with_what_they_use():
         "def make(offset): return lambda n=3, *, sign=-1: sign * power(n) + offset\n",
         notebook,
     )
-    ranks._Pickler(sent := io.BytesIO()).dump(notebook["make"](100))
-    assert pickle.loads(sent.getvalue())() == 92
+    assert pickle.loads(ranks.by_value(notebook["make"](100)))() == 92
 
 
 def test_bad_requests_are_refused_before_anything_starts(monkeypatch):
-    with pytest.raises(TypeError, match="Move it to a module"):
-        run_ranks(print, type("Net", (), {"__module__": "__main__"})())
     with pytest.raises(TypeError, match="needs a function"):
         run_ranks(3)
     with pytest.raises(ValueError, match="must be positive"):
