@@ -12,7 +12,7 @@ from labkit.machine.processes import run_python
 PACKAGE = Path(labkit.__file__).parent
 LEVELS = [
     "units files core machine internals",
-    "recording edits timing memory layers graphs inplace",
+    "recording edits timing memory layers graphs inplace kernels",
     "workloads reproduce diagnosis trials tuning",
     "views saving",
     "course",

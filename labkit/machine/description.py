@@ -36,6 +36,10 @@ class Host(Result):
         return features.probe_compile(self.device)
 
     @property
+    def cpp(self) -> Feature:
+        return features.probe_cpp()
+
+    @property
     def torchscript(self) -> Feature:
         return features.probe_torchscript(self.device)
 
@@ -49,7 +53,7 @@ class Host(Result):
 
     @property
     def features(self) -> tuple[Feature, ...]:
-        return self.compile, self.torchscript, self.fusion, self.bfloat16
+        return self.compile, self.torchscript, self.fusion, self.bfloat16, self.cpp
 
     @property
     def summary(self) -> str:

@@ -15,6 +15,7 @@ from labkit.core.interrupts import guarded, run_interruptibly
 from labkit.core.settings import preserved_state
 from labkit.internals.base import Unavailable
 from labkit.internals.compiler import has_cpp_compiler, toolchain_errors
+from labkit.machine.cpp import compiler_command
 from labkit.units import first_line
 
 
@@ -53,6 +54,15 @@ def probe_compile(device: torch.device) -> Feature:
         except failures as error:
             return Feature(name, False, first_line(error), cure)
     return Feature(name, True)
+
+
+@functools.cache
+def probe_cpp() -> Feature:
+    try:
+        compiler_command()
+    except Unavailable as error:
+        return Feature("Building C++", False, str(error), "Install g++ or clang++. On Windows, use WSL.")
+    return Feature("Building C++", True)
 
 
 def _script() -> object:

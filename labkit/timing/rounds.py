@@ -53,7 +53,10 @@ def _naming(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise VariantFailed(f"Variant {name!r} raised {type(error).__name__}: {error}") from error
+        failure = VariantFailed(f"Variant {name!r} raised {type(error).__name__}: {error}")
+        if short_form := getattr(error, "_render_traceback_", None):  # which IPython shows in place of frames
+            vars(failure)["_render_traceback_"] = short_form
+        raise failure from error
 
 
 class Race:

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 
 from labkit import units
 from labkit.machine.load import distrust
-from labkit.views.code import highlight
+from labkit.views.code import highlight, language_of_cell
 from labkit.views.colours import colours_for, known_colour
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -60,6 +60,7 @@ environment.filters.update(
     plural=units.plural,
     ticks=ticks,
     highlight=highlight,
+    language=language_of_cell,
 )
 environment.globals.update(colours_for=colours_for, known_colour=known_colour, distrust=distrust)
 

@@ -22,6 +22,10 @@ _CLASSES = (
 )
 
 
+def language_of_cell(source: str, usual: str = "python") -> str:
+    return "cpp" if source.lstrip().startswith("%%cpp") else usual
+
+
 def highlight(text: str, language: str = "python") -> Markup:
     """Escaped HTML for the inside of a `<pre>` or `<code>`. `language` is a Pygments name, or "text"."""
     parts: list[str] = []

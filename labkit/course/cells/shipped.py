@@ -90,13 +90,19 @@ def _pairs(old: list[Statement], new: list[Statement]) -> Iterator[tuple[Stateme
 
 def _read_cells(path: Path) -> Iterator[Cell]:
     own_code = False
-    for cell in json.loads(path.read_bytes())["cells"]:
+    cells = json.loads(path.read_bytes())["cells"]
+    for cell, below in zip(cells, cells[1:] + cells[-1:], strict=True):
         source = "".join(cell["source"])
         if cell["cell_type"] != "code":
             own_code = own_code or OWN_CODE_HEADING in source
             continue
         statements = statements_of(source)
-        invites = own_code or any({"check", "begin"} & statement.reads for statement in statements)
+        is_checked_below = "".join(below["source"]).startswith("check(")  # as an exercise in C++ is
+        invites = (
+            own_code
+            or is_checked_below
+            or any({"check", "begin"} & statement.reads for statement in statements)
+        )
         folded = cell["metadata"].get("jupyter", {}).get("source_hidden", False)
         yield Cell(cell["id"], source, statements, folded, invites)
 

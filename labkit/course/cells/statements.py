@@ -20,6 +20,7 @@ SHOWING = {"display", "plot", "print"}
 CHANGING_METHOD = re.compile(
     r"[^_]\w*_|append|clear|extend|insert|pop|remove|update|eval|train|load_state_dict"
 )
+_CPP = re.compile(r"\s*%%cpp\b(.*)")
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,8 @@ def _key(statement: ast.stmt) -> str:
             node.keywords = [keyword for keyword in node.keywords if keyword.arg not in SETTINGS]
         elif isinstance(node, DEFINITIONS) and ast.get_docstring(node) is not None:
             del node.body[0]
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and _CPP.match(node.value):
+            node.value = " ".join(re.findall(r"\w+|\S", re.sub("//.*", "", node.value)))
     return ast.dump(plain)
 
 
@@ -164,7 +167,13 @@ def _statement(node: ast.stmt, source: list[str]) -> Statement:
 
 
 def _as_python(cell: str) -> str:
-    """A cell magic reads as a block: `%%blame report` runs the lines under it, and assigns `report`."""
+    """A cell magic reads as a block: `%%blame report` runs the lines under it, and assigns `report`.
+
+    `%%cpp scale` reads as the assignment of the cell's text to `scale`.
+    """
+    if magic := _CPP.match(cell):
+        names = "".join(f"{word} = " for word in magic[1].split() if word.isidentifier())
+        return f"{names}r'''{cell}\n'''"
     if magic := re.match(r"\s*%%(blame|diagnose|time|timeit)\b *(\w*).*\n", cell):
         body = textwrap.indent(_as_python(cell[magic.end() :]), "    ")
         return f"with {magic[1]}{f' as {magic[2]}' if magic[2] else ''}:\n{body}"

@@ -16,6 +16,7 @@ from labkit.publish.slides.markdown import diagram, highlighted, latex_to_html, 
 from labkit.publish.slides.pictures import IMAGES, PLOTLY, figure_box, figures_in_script, image_in
 from labkit.publish.slides.static import Cleaner
 from labkit.publish.slides.widgets import WIDGET, outputs_of, states_in, with_widgets_opened
+from labkit.views.code import language_of_cell
 
 MERMAID = "text/vnd.mermaid"
 
@@ -60,7 +61,7 @@ class Content:
             return [f"<pre>{escape(cell.source)}</pre>"] * bool(cell.source.strip())
         on_slides, code = self.cleaner.on_slides, []
         if cell.source.strip() and "remove-input" not in tags and not (on_slides and "hide-input" in tags):
-            code = [highlighted(cell.source, self.language)]
+            code = [highlighted(cell.source, language_of_cell(cell.source, self.language))]
         if not on_slides and setting(cell, "jupyter", "source_hidden", default=False):
             title = escape(cell.source.partition("\n")[0].removeprefix("# @title "))
             code = [f'<details class="page-code"><summary>{title}</summary>{one}</details>' for one in code]
