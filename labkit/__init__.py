@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from labkit.inplace import advise, blame
     from labkit.layers import xray
     from labkit.machine import host
-    from labkit.memory import footprint
+    from labkit.memory import footprint, forecast, largest_batch
     from labkit.saving import load, save
     from labkit.timing import ResultsDiffer, compare, sweep
     from labkit.tuning import tune
@@ -30,8 +30,10 @@ __all__ = [
     "compiled_graph",
     "diagnose",
     "footprint",
+    "forecast",
     "host",
     "jit_graph",
+    "largest_batch",
     "load",
     "plot",
     "save",
@@ -53,8 +55,10 @@ _HOMES = {
     "compiled_graph": "graphs",
     "diagnose": "diagnosis",
     "footprint": "memory",
+    "forecast": "memory",
     "host": "machine",
     "jit_graph": "graphs",
+    "largest_batch": "memory",
     "load": "saving",
     "plot": "views",
     "save": "saving",
@@ -77,8 +81,9 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(ipython: Any) -> None:
     """Register the rich views and the cell magics. IPython calls this on `%load_ext labkit`."""
-    from labkit.course import magic
+    from labkit.course import cpp_magic, magic
     from labkit.views import register
 
     register(ipython)
     magic.register(ipython)
+    cpp_magic.register(ipython)

@@ -43,12 +43,12 @@ from labkit.core.objects import (
 from labkit.core.values import grad_of
 from labkit.internals import jit
 from labkit.internals.nodes import leaves_behind
-from labkit.internals.tensors import hook_tables, plainly
+from labkit.internals.tensors import hook_tables, is_fake, plainly
 
 DATA_ITEMS = 200  # a longer container may be a data set, and is looked into last
 MOST_OBJECTS = 500_000
 _TABLES = (dict, OrderedDict, set)
-_CACHED_FUNCTION = type(functools.cache(int))
+CACHED_FUNCTION = type(functools.cache(int))
 
 Items = list[tuple[Any, Any]]
 
@@ -195,7 +195,8 @@ def _held_by(obj: Any) -> Iterator[tuple[str, Any]]:
             yield "", gc.get_referents(obj)
         elif jit.holds_attributes(kind):
             yield from ((f".{name}", value) for name, value in jit.attributes(obj).items())
-        yield from ((f".{name}", value) for name, value in list((attributes_of(obj) or {}).items()))
+        if not is_fake(obj):  # whose attributes are torch's own bookkeeping
+            yield from ((f".{name}", value) for name, value in list((attributes_of(obj) or {}).items()))
         for slot in slots_of(kind):
             with suppress(AttributeError):  # it has no value yet
                 yield f".{slot.__name__}", slot.__get__(obj)
@@ -271,7 +272,7 @@ class Walk:
         nature = nature_of(kind)
         if issubclass(kind, type) and not is_own_class(obj):
             return
-        if kind is _CACHED_FUNCTION:  # its table cannot be read
+        if kind is CACHED_FUNCTION:  # its table cannot be read
             self._meet(obj.__wrapped__, step, parent, found)
             code = getattr(obj.__wrapped__, "__code__", None)
             nature = "ignored" if code and not is_own_file(code.co_filename) else "a library object"

@@ -45,15 +45,19 @@ def has_plain_memory(t: Tensor) -> bool:
     return not own_dispatch and not torch._C._functorch.is_functorch_wrapped_tensor(t)
 
 
+def is_fake(t: object) -> bool:
+    return type(t).__name__ == "FakeTensor"
+
+
 def is_imaginary(t: Tensor) -> bool:
     """Whether it has a shape and no memory, as a tensor on the meta device or a fake one has."""
-    return t.is_meta or type(t).__name__ == "FakeTensor"
+    return t.is_meta or is_fake(t)
 
 
 def blocks_of(t: Tensor) -> list[Tensor]:
     """The tensors whose storages hold this one's data: a sparse tensor's indices and values, say."""
     with private("footprint"):
-        if has_plain_memory(t) or t.is_quantized:
+        if (is_fake(t) and t.layout == torch.strided) or has_plain_memory(t) or t.is_quantized:
             return [t]
         if hasattr(t, "__tensor_flatten__"):  # it wraps others, as a DTensor or torchao's weights do
             inner = (getattr(t, name) for name in t.__tensor_flatten__()[0])

@@ -14,10 +14,10 @@ from labkit.core.interrupts import guarded
 from labkit.core.schedulers import naming_finished_schedulers
 from labkit.core.settings import preserved_state
 from labkit.internals.base import Unavailable
-from labkit.internals.profiler import require_no_profiler
+from labkit.internals.profiler import AllocatorEvent, require_no_profiler
 from labkit.memory.account import Account, Life, devices_counted
-from labkit.memory.inventory import take_inventory
-from labkit.memory.recording import Are, Recorder
+from labkit.memory.inventory import Inventory, take_inventory
+from labkit.memory.recording import Are, Fact, Recorder
 from labkit.memory.result import KINDS, Footprint, Kind
 
 LARGEST = 4  # blocks of each kind that a result names
@@ -29,7 +29,8 @@ class NoMemory(ValueError):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"footprint cannot count this call: {what} is on the meta device or is a fake tensor, and such "
-            "tensors take no memory. Build the model on a real device, at a smaller size if need be."
+            "tensors take no memory. Build the model on a real device, or use `forecast`, which needs no "
+            "memory."
         )
 
 
@@ -70,14 +71,20 @@ def footprint(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Footprint:
         _require_countable(allocations.used())
     if recorder.met_imaginary:
         raise NoMemory("a tensor that it computes")
-    # New optimizer state and new weights are known for what they are only once the call has stored them.
-    after = take_inventory(roots).blocks.items()
-    events += [Are(k.block.kind, [a]) for a, k in after if k.block.kind in ("weights", "optimizer state")]
+    after = take_inventory(roots)
     del result
+    return replace(summed_up(call.name, events, before, after), process_bytes=recorder.process_growth)
 
+
+def summed_up(
+    name: str, events: list[AllocatorEvent | Fact], before: Inventory, after: Inventory
+) -> Footprint:
+    # New optimizer state and new weights are known for what they are only once the call has stored them.
+    kinds = {address: known.block.kind for address, known in after.blocks.items()}
+    stored = [Are(kind, [at]) for at, kind in kinds.items() if kind in ("weights", "optimizer state")]
     devices = devices_counted(events, before)
     account = Account(before, devices)
-    for event in events:
+    for event in events + stored:
         account.add(event)
     by_kind: dict[Kind, list[Life]] = {kind: [] for kind in KINDS}
     largest = []
@@ -86,10 +93,10 @@ def footprint(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Footprint:
         if len(by_kind[life.kind]) <= LARGEST:
             largest.append(life)
     return Footprint(
-        name=call.name,
+        name=name,
         device=", ".join(map(str, devices)),
         timeline=tuple(account.timeline),
-        process_bytes=recorder.process_growth,
+        process_bytes=0,
         start_bytes=account.levels[0],
         end_bytes=account.levels[-1],
         at_high_water={kind: sum(x.block.nbytes for x in lives) for kind, lives in by_kind.items()},

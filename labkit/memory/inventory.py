@@ -18,7 +18,7 @@ from labkit.core.trees import describe, tensor_bytes, tensors_in
 from labkit.core.values import grad_of
 from labkit.internals import nodes
 from labkit.internals.base import replaced
-from labkit.internals.tensors import blocks_of, is_imaginary, packed_tensors, plainly
+from labkit.internals.tensors import blocks_of, is_fake, is_imaginary, packed_tensors, plainly, storage_key
 from labkit.memory.result import Block, Kind
 from labkit.units import format_bytes, listed
 
@@ -33,12 +33,23 @@ class Known(NamedTuple):
 
 
 class Inventory(NamedTuple):
-    """`blocks` keeps no memory alive. `trainable` does, so the recorder empties it before the call."""
+    """`blocks` keeps no memory alive. `trainable` does, so `watch` empties it before the call."""
 
     blocks: dict[Address, Known]
     trainable: list[Tensor]
     left_out: list[str]  # collections that were too long to look into
     imaginary: list[str]  # tensors that have no memory
+
+    def watch(
+        self,
+        released: Callable[[Address], object],
+        has_gradient: Callable[[Tensor], None],
+        watching: ExitStack,
+    ) -> None:
+        """`on_release`, and call `has_gradient` with each trainable tensor whose gradient has come."""
+        self.on_release(released, watching)
+        while self.trainable:
+            watching.enter_context(self.trainable.pop().register_post_accumulate_grad_hook(has_gradient))
 
     def on_release(self, released: Callable[[Address], object], watching: ExitStack) -> None:
         """Until `watching` is closed, call `released` when one of the blocks is freed."""
@@ -61,9 +72,14 @@ class Inventory(NamedTuple):
         watching.enter_context(replaced(torch.UntypedStorage, "resize_", wrap))
 
 
+def address_of(block: Tensor) -> Address:
+    """A fake tensor has no memory, so a negative number that is its storage's own stands in."""
+    return block.device, -storage_key(block) if is_fake(block) else block.untyped_storage().data_ptr()
+
+
 def addresses_of(tensors: Iterable[Tensor]) -> list[Address]:
     with plainly():
-        return [(block.device, block.untyped_storage().data_ptr()) for t in tensors for block in blocks_of(t)]
+        return [address_of(block) for t in tensors for block in blocks_of(t)]
 
 
 def take_inventory(roots: dict[str, Any]) -> Inventory:
@@ -94,8 +110,7 @@ def inventory_of(found: list[Found]) -> Inventory:
         for kind, members in [*kinds.items(), ("inputs and others", tensors)]:
             for t in members:
                 for part in blocks_of(t):
-                    storage = part.untyped_storage()
-                    address = part.device, storage.data_ptr()
+                    storage, address = part.untyped_storage(), address_of(part)
                     if storage.nbytes() and part is t:
                         views[address][id(t)] = t
                     if storage.nbytes() and address not in blocks:
@@ -134,7 +149,7 @@ def _remark(t: Tensor, storage_bytes: int, others: list[str]) -> str:
 def _count_overlaps_once(blocks: dict[Address, Known]) -> None:
     """Tensors made from views of one NumPy array each have a storage of their own over its memory."""
     end = 0
-    for address in sorted(address for address in blocks if address[0] == CPU):
+    for address in sorted(address for address in blocks if address[0] == CPU and address[1] > 0):
         known, start = blocks[address], address[1]
         if start < end:
             own = max(start + known.block.nbytes - end, 0)

@@ -58,6 +58,15 @@ class Freed(NamedTuple):
 Fact = Ran | Are | Freed
 
 
+def saved_behind(tensors: list[Tensor], walked: set[int]) -> list[Address]:
+    """What the graph behind the tensors keeps for backward, but for the nodes in `walked`, which grows."""
+    if not (roots := nodes.roots_of(tensors)):
+        return []
+    new = nodes.nodes_behind(roots, lambda node: nodes.position_of(node) in walked)
+    walked.update(map(nodes.position_of, new))
+    return addresses_of(t for node in new for t in nodes.saved_by(node))
+
+
 class Recorder:
     def __init__(self, inventory: Inventory) -> None:
         self.record: list[profiler.AllocatorEvent | Fact] = []
@@ -78,7 +87,7 @@ class Recorder:
         process = psutil.Process()
         with profiler.without_profiler_chatter(), ExitStack() as watching:
             watching.enter_context(autograd.around_backward(self._backward))
-            self._watch_older_memory(watching)
+            self._inventory.watch(lambda address: self._mark(Freed(address)), self._gradient, watching)
             watching.callback(self._stop)
             self._start()
             resident = process.memory_info().rss
@@ -91,11 +100,6 @@ class Recorder:
         if self._exceeded:
             raise TooLarge("footprint", self._exceeded)
         return result
-
-    def _watch_older_memory(self, watching: ExitStack) -> None:
-        self._inventory.on_release(lambda address: self._mark(Freed(address)), watching)
-        while trainable := self._inventory.trainable:
-            watching.enter_context(trainable.pop().register_post_accumulate_grad_hook(self._gradient))
 
     def _start(self) -> None:
         self._profile = profiler.profiler_for(memory=True).__enter__()
@@ -154,11 +158,8 @@ class Recorder:
         self._left = clock.now()
 
     def _note_graph(self, tensors: list[Tensor]) -> None:
-        if self._profile is not None and (roots := nodes.roots_of(tensors)):
-            new = nodes.nodes_behind(roots, lambda node: nodes.position_of(node) in self._walked)
-            self._walked.update(map(nodes.position_of, new))
-            if saved := addresses_of(t for node in new for t in nodes.saved_by(node)):
-                self._mark(Are("saved activations", saved))
+        if self._profile is not None and (saved := saved_behind(tensors, self._walked)):
+            self._mark(Are("saved activations", saved))
 
     @contextmanager
     def _backward(self, outputs: Any) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What `footprint` returns."""
+"""What `footprint` and `forecast` return."""
 
 from __future__ import annotations
 
@@ -55,6 +55,7 @@ class Footprint(Result):
     at_high_water: dict[Kind, int] = field(default_factory=dict)
     largest: tuple[Block, ...] = ()  # a few of each kind, from those live at the high-water mark
     notes: tuple[str, ...] = ()
+    is_forecast: bool = False  # nothing was allocated, so `process_bytes` is 0
 
     @property
     def high_water_bytes(self) -> int:
@@ -108,7 +109,8 @@ class Footprint(Result):
         )
         return "\n".join(
             [
-                f"{self.name} on {self.device}: high-water mark {format_bytes(self.high_water_bytes)}, "
+                f"{'Forecast of ' * self.is_forecast}{self.name} on {self.device}: "
+                f"high-water mark {format_bytes(self.high_water_bytes)}, "
                 f"from {format_bytes(self.start_bytes)} at the start "
                 f"to {format_bytes(self.end_bytes)} at the end",
                 *[f"  Live at that mark: {kinds}"] * bool(kinds),

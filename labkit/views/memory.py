@@ -1,15 +1,18 @@
-"""Views of `footprint`."""
+"""Views of `footprint` and `forecast`."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
 
 import plotly.graph_objects as go
 
 from labkit.memory import Footprint
 from labkit.memory.result import KINDS
-from labkit.units import format_bytes
-from labkit.views.base import figure, html, render
+from labkit.units import format_bytes, text_table
+from labkit.views.base import figure, html, measured_on, render
 from labkit.views.charts import label, new_figure
 from labkit.views.colours import PALETTE, translucent
+from labkit.views.plain import View
 
 KIND_COLOURS = dict(zip(KINDS, [*PALETTE[:5], "var(--lk-grey)"], strict=True))
 _COLUMNS = 300  # of the small timeline. Each shows the highest level of its events, so no peak is lost
@@ -55,3 +58,22 @@ def _figure(result: Footprint) -> go.Figure:
         fillcolor=translucent(PALETTE[0], 0.18),
         hovertemplate=f"%{{text}}<br>%{{y:.3~f}} {unit} live<extra></extra>",
     )
+
+
+def memory_bars(
+    results: Mapping[str, Footprint], title: str = "", *, limit: int = 0, device: object = None
+) -> View:
+    """A bar for each footprint or forecast, divided by kind. `limit` draws a line, as for a card's memory."""
+    marks = {name: result.high_water_bytes for name, result in results.items()}
+    are_forecasts = all(result.is_forecast for result in results.values())
+    markup = render(
+        "memory_bars.html",
+        title=title,
+        results=results,
+        limit=limit,
+        widest=max(1, limit, *marks.values()),
+        kinds=[kind for kind in KINDS if any(result.at_high_water.get(kind) for result in results.values())],
+        colours=KIND_COLOURS,
+        foot=f"Forecast for {device}" if are_forecasts and device else measured_on(device),
+    )
+    return View(markup, text_table([title, ""], [(name, format_bytes(mark)) for name, mark in marks.items()]))
