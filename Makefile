@@ -2,6 +2,7 @@
 # make test            every test and every notebook
 # make lint            ruff and mypy
 # make gpu             the GPU tests, reproduce and the lessons on a CUDA device (PARTS="tests lessons-06")
+# make triton          Triton, in a folder of its own, for the test that interprets lesson 16's kernels
 #
 # These need micromamba, and keep their environments under .envs/:
 # make free-threaded   a Python without the GIL, for lesson 01
@@ -19,7 +20,7 @@ CREATE := $(MICROMAMBA) create --yes --override-channels --channel conda-forge -
 # The recipe's environment comes first on PATH, as it would once activated.
 INSIDE = env PATH="$(CURDIR)/.envs/$@/bin:$$PATH"
 
-.PHONY: lab test lint gpu free-threaded binder colab next-torch FORCE
+.PHONY: lab test lint gpu triton free-threaded binder colab next-torch FORCE
 
 lab: .venv/.lab
 	.venv/bin/python -m labkit lab $(LAB_ARGS)
@@ -49,6 +50,13 @@ FORCE:
 .venv/.dev: pyproject.toml constraints.txt | .venv/bin/python
 	.venv/bin/python -m pip install -c constraints.txt -e ".[lab,test,dev]"
 	@touch $@ .venv/.lab
+
+# Not in .venv, where torch would import it in every process that compiles.
+triton: .envs/triton/.built
+
+.envs/triton/.built: constraints.txt | .venv/.dev
+	.venv/bin/python -m pip install --quiet --upgrade -c constraints.txt --no-deps --target $(@D) triton
+	@touch $@
 
 free-threaded: .envs/free-threaded/.built
 

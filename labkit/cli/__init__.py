@@ -138,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--plan",
         metavar="NAME",
-        help="one deck for a workshop: 90-minutes, half-day, day-1, day-2, or a file",
+        help="one deck for a workshop: 90-minutes, half-day, day-1, day-2, part-two, or a file",
     )
 
     add = command("class", course.classroom, "pool the learners' progress files into one page to project")

@@ -30,11 +30,15 @@ _MODULES = {
     "course.output": ["note"],
     "course.overview": ["show_progress"],
     "course.prediction": ["predict"],
-    "course.scoring": ["check"],
+    "course.scoring": ["check", "solves"],
     "course.sentences": ["conclude", "in_words", "speedup_in_words"],
+    "internals.profiler": ["without_profiler_chatter"],
     "machine.ceilings": ["format_rate"],
     "views.charts": ["bars", "lines", "speedups"],
+    "views.lanes": ["timeline"],
+    "views.memory": ["memory_bars"],
     "views.plain": ["bar_table", "show_code", "table"],
+    "views.xray": ["points_on_the_roofline"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

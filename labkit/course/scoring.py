@@ -1,4 +1,4 @@
-"""Exercises: how one is defined, and how an answer is scored. Scores use values and counts, never time."""
+"""Exercises: how one is defined, and how an answer is scored. Passing never depends on a time."""
 
 from __future__ import annotations
 
@@ -87,6 +87,10 @@ class Judge:
 
     def require(self, criterion: str, condition: Any, advice: str = "", hint: str = "") -> bool:
         return self._mark(criterion, bool(condition), "" if condition else advice, hint)
+
+    def remark(self, criterion: str, detail: str) -> None:
+        """A figure that is shown beside the marks and cannot fail, such as a time."""
+        self._mark(criterion, True, detail)
 
     def same(
         self,
@@ -213,6 +217,11 @@ def score(name: str, answer: Any, seed: int | None = None) -> Score:
     if _forgets_to_return(answer, _EXERCISES[name]) and not all(mark.passed for mark in judge.marks):
         return Score("failed", (Mark("Returns its result", False, NO_RETURN),), trace)
     return Score("passed" if all(mark.passed for mark in judge.marks) else "failed", judge.marks, trace)
+
+
+def solves(name: str, answer: Any) -> bool:
+    """Whether the answer passes, for a cell that goes on to use it."""
+    return score(name, answer).status == "passed"
 
 
 def check(name: str, answer: Any) -> None:

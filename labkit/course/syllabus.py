@@ -41,6 +41,10 @@ LESSONS = (
     Lesson("11", "The tuning menu", (2, 3, 4, 5), "11-tuning-menu.ipynb"),
     Lesson("12", "Capstone", (1, 2, 3, 4, 5), "12-capstone.ipynb"),
     Lesson("13", "Your own training script", (1, 2, 3), "13-your-own-script.ipynb"),
+    Lesson("14", "Feeding the model", (1, 2, 4), "14-feeding-the-model.ipynb"),
+    Lesson("15", "Will it fit?", (2, 3, 5), "15-will-it-fit.ipynb"),
+    Lesson("16", "Write a kernel", (3, 4, 5), "16-write-a-kernel.ipynb"),
+    Lesson("17", "Decoding a language model", (1, 3, 5), "17-decoding.ipynb"),
 )
 
 

@@ -24,18 +24,19 @@ class Lanes:
     ) -> None:
         self._recording, self._places, self._sources, self._phases = recording, places, sources, phases
 
-    def _described(self, seen: Seen) -> tuple[str, Activity]:
+    def _described(self, seen: Seen, is_the_loop: bool) -> tuple[str, Activity]:
         """A line's place and not its text, since a saved result holds only the lines that it shows."""
         phase = self._phases.get(seen.place, seen.place.phase)
         where = self._sources.locate(seen.place.line).place if seen.place.lines else ""
         doing = seen.called if seen.called in ACTIVITIES or not where else ""
         task = seen.place.task if seen.place.task != "training" else None
-        return ", ".join(filter(None, [task, doing or PHASE_NAMES[phase], where])), phase
+        usual = "loading data" if phase == "data" and not is_the_loop else PHASE_NAMES[phase]
+        return ", ".join(filter(None, [task, doing or usual, where])), phase
 
-    def _bars(self, samples: Iterable[Sample], with_waits: bool) -> Iterator[Bar]:
+    def _bars(self, samples: Iterable[Sample], is_the_loop: bool) -> Iterator[Bar]:
         def described(sample: Sample) -> tuple[str, Activity] | None:
             seen = self._places(sample.stack)
-            return self._described(seen) if with_waits or not is_waiting(sample, seen) else None
+            return self._described(seen, is_the_loop) if is_the_loop or not is_waiting(sample, seen) else None
 
         end = 0.0
         for what, group in groupby(samples, described):
@@ -51,12 +52,12 @@ class Lanes:
             for a, b in pairwise(stages.beats if stages.counted else ())
         ]
         lanes = [Lane("steps", "steps", tuple(steps))]
-        lanes.append(Lane("the loop", "loop", tuple(self._bars(recording.samples, with_waits=True))))
+        lanes.append(Lane("the loop", "loop", tuple(self._bars(recording.samples, is_the_loop=True))))
         for name, samples in recording.threads.items():
             if any(self._places(sample.stack).place.lines for sample in samples) or _ran(samples):
-                lanes.append(Lane(name, "thread", tuple(self._bars(samples, with_waits=False))))
+                lanes.append(Lane(name, "thread", tuple(self._bars(samples, is_the_loop=False))))
         for name, samples in recording.workers.items():
-            lanes.append(Lane(name, "worker", tuple(self._bars(samples, with_waits=False))))
+            lanes.append(Lane(name, "worker", tuple(self._bars(samples, is_the_loop=False))))
         return [lane for lane in lanes if lane.bars]
 
     def early_steps(self, stages: Stages) -> tuple[float, float] | None:

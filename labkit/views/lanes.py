@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from labkit.diagnosis.lanes import Activity, Bar, Lane
+from labkit.diagnosis.result import DiagnosedRun
 from labkit.units import format_seconds
+from labkit.views.base import measured_on, render
 from labkit.views.colours import PALETTE
+from labkit.views.plain import View
 
 # The loader's idle time has the colour of waiting for data, which is the same thing seen from the GPU.
 ACTIVITY_COLOURS: dict[Activity, str] = {
@@ -60,3 +63,12 @@ def drawing_of(lanes: Sequence[Lane]) -> Drawing | None:
     keys = {_KEYS.get(name, name): colour for name, colour in ACTIVITY_COLOURS.items() if name in used}
     keys.pop("", None)
     return Drawing(seconds, [(lane, [_box(bar, seconds) for bar in lane.bars]) for lane in lanes], keys)
+
+
+def timeline(run: DiagnosedRun, title: str = "") -> View:
+    """Only the timeline of a diagnosis."""
+    title, foot = title or run.name, measured_on(run.memory.device)
+    markup = render(
+        "timeline.html", title=title, drawing=drawing_of(run.lanes), colours=ACTIVITY_COLOURS, foot=foot
+    )
+    return View(markup, f"Timeline of {title}, with the lanes: {', '.join(lane.name for lane in run.lanes)}")

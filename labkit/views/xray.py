@@ -157,3 +157,23 @@ def roofline(pictures: Mapping[str, XRay], title: str = "This machine's roofline
     for name, colour in colours_for(pictures).items():
         _add_call(chart, name, pictures[name], colour, _SYMBOLS[pictures[name].verdict])
     return with_warning(chart, next((ray.disturbed for ray in pictures.values() if ray.disturbed), ""))
+
+
+def points_on_the_roofline(
+    points: Mapping[str, tuple[float, float, float]],
+    ceilings: Ceilings,
+    title: str = "This machine's roofline",
+) -> go.Figure:
+    """For code that `xray` cannot see into. Each name has its FLOPs, its bytes and its seconds."""
+    chart = _roofs(title, ceilings, [flops / moved for flops, moved, _ in points.values()])
+    colours = colours_for(points)
+    for name, (flops, moved, seconds) in points.items():
+        chart.add_scatter(
+            x=[flops / moved],
+            y=[flops / seconds / 1e9],
+            name=label(name),
+            mode="markers",
+            marker={"color": colours[name], "size": 12},
+            hovertemplate="%{x:.3~g} FLOP/B, %{y:.3~g} GFLOP/s",
+        )
+    return with_warning(chart, ceilings.cause)

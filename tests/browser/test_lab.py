@@ -117,6 +117,7 @@ def test_guess_rerun_restart_save_and_come_back_the_next_day(lab, page, tmp_path
         assert notebook.errors() == []
 
 
+@pytest.mark.thorough
 def test_a_server_without_labkits_extension_shows_no_dead_widget_either(lab, page, tmp_path):
     config = {"ServerApp": {"jpserver_extensions": {"labkit.publish.saving": False}}}
     with lab(server_config=config) as server:

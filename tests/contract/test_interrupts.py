@@ -54,7 +54,7 @@ def run_interrupted(job, moment):
 
 
 @pytest.mark.parametrize("name", [name for name in EVERY if name != "compare, sharing"])
-def test_at_any_moment(name, monkeypatch):
+def test_at_any_moment(name, monkeypatch, pytestconfig):
     monkeypatch.setenv(
         "LABKIT_BUDGET_SCALE", "1e-9"
     )  # the fewest rounds, so that each run makes the same calls
@@ -66,7 +66,8 @@ def test_at_any_moment(name, monkeypatch):
     rows = [trainer.data.rows] * (name == "compiled_graph")
     trainer.learn(), job()
     total, _ = run_interrupted(job, 0)
-    for moment in [*range(1, total, total // MOMENTS), total - 200, total - 3]:
+    moments = MOMENTS if pytestconfig.getoption("thorough") else MOMENTS // 2
+    for moment in [*range(1, total, total // moments), total - 200, total - 3]:
         state, before = trainer.state(), machinery()
         started, stopped = run_interrupted(job, moment)
         assert stopped or started < moment, moment

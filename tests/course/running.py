@@ -114,4 +114,4 @@ def texts(cell):
 
 def uses_a_compiler(path):
     code = "\n".join(cell.source for cell in read_notebook(path).cells if cell.cell_type == "code")
-    return bool(re.search(r"compiled|\.compile|torchscript|jit", code))
+    return bool(re.search(r"%%cpp|compiled|\.compile|torchscript|jit", code))

@@ -10,15 +10,19 @@ from tests.course.running import gives, is_folded, shows_a_result, takes, texts
 pytestmark = pytest.mark.slow
 
 EDITED = re.compile("You changed|With your change|This cell needs|did not finish")
-NOT_YET = re.compile("You measured again|Not scored: not measured|Run this cell again when")
+NOT_YET = re.compile(
+    "You measured again|Not scored: not measured|Run this cell again when|Solve the exercise"
+)
 LESSONS = [path for path in course_notebooks() if path.name[0].isdigit()]
 
 
-def if_there_is_time(path):
-    return pytest.param(path, marks=[pytest.mark.thorough] * (path.name[:2] in ("02", "08", "09", "11")))
+def lessons(is_quick):
+    marks = {True: [], False: [pytest.mark.thorough]}
+    cases = [pytest.param(path, marks=marks[is_quick(path.name[:2])], id=path.name[:2]) for path in LESSONS]
+    return pytest.mark.parametrize("path", cases)
 
 
-@pytest.mark.parametrize("path", [*map(if_there_is_time, LESSONS)], ids=lambda path: path.name[:2])
+@lessons(is_quick=lambda number: number in ("00", "01", "07"))
 def test_each_cell_twice_and_the_sections_backwards(path, executed_again):
     cells = [cell for cell in executed_again(path) if cell.cell_type == "code"]
     for cell in (cell for cell in cells if "raises-exception" not in cell.metadata.get("tags", ())):
@@ -40,7 +44,7 @@ def test_each_cell_twice_and_the_sections_backwards(path, executed_again):
             assert len({verdict for verdict in found if verdict != "Not scored: not measured"}) <= 1, id
 
 
-@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.name[:2])
+@lessons(is_quick=lambda number: number != "15")  # which would forecast its large model again
 def test_after_an_edit_of_any_open_cell_no_folded_cell_crashes_or_is_silent(path, executed_edited):
     cells, said = executed_edited(path), {}
     for cell in cells:

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from itertools import pairwise
 from pathlib import Path
 
 import nbformat
@@ -11,6 +12,7 @@ import torch
 
 import labkit
 from labkit.course.scoring import exercises, score
+from labkit.kernels import build
 from labkit.publish.files import course_notebooks
 from labkit.workloads import capstone
 
@@ -20,17 +22,22 @@ WRONG = {
     for path in sorted((HERE / "wrong_answers").glob("*.py"))
     for name, answers in runpy.run_path(str(path))["WRONG"].items()
 }
-# Exercise name -> the name that the learner defines, and the stub's cell without its `check` line.
+# Exercise name -> the name that the learner defines, and the stub: the cell without its `check` line, or the
+# cell above if that line stands alone.
 STUBS = {
-    found[1]: (found[2], cell.source.replace(found[0], ""))
+    found[1]: (found[2], cell.source.replace(found[0], "") or above.source)
     for notebook in (nbformat.read(path, 4) for path in course_notebooks())
-    for cell in notebook.cells
+    for above, cell in pairwise(notebook.cells)
     if cell.cell_type == "code" and (found := re.search(r'^check\("([^"]+)", (\w+)\)', cell.source, re.M))
 }
 
 
 def define(name, source, folder):
     """Run the source from a file, since several instruments read an answer's lines."""
+    if source.startswith("%%cpp"):
+        if not labkit.host("cpu").cpp:
+            pytest.skip("needs a C++ compiler")
+        return build(*source.removeprefix("%%cpp").split("\n", 1))[STUBS[name][0]]
     path = folder / "answer.py"
     path.write_text(source + "\n", encoding="utf-8")
     namespace = {"torch": torch, "nn": torch.nn, "F": torch.nn.functional, "np": np, "__name__": "answer"}

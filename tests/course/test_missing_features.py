@@ -20,7 +20,10 @@ LESSONS = [path for path in course_notebooks() if path.name[0].isdigit() and use
 ABOUT_BOTH = [path for path in LESSONS if path.name.startswith(("08", "09"))]
 CASES = [
     pytest.param(
-        path, list(SWITCH_OFF), id=path.stem, marks=[pytest.mark.thorough] * (path not in ABOUT_BOTH)
+        path,
+        list(SWITCH_OFF),
+        id=path.stem,
+        marks=[pytest.mark.thorough] * (path.name[:2] not in ("08", "16")),
     )
     for path in LESSONS
 ]
@@ -43,6 +46,10 @@ def test_a_lesson_goes_on_and_says_what_it_left_out(path, missing):
     shown = [output.get("data", {}).get("text/plain", "") for cell in cells for output in cell.outputs]
     assert any(text.startswith("This kernel holds") for text in shown), "finish() did not run"
     notes = "\n".join(text for text in shown if text.startswith("Left out"))
+    has_cpp = any(cell.source.startswith("%%cpp") for cell in cells)
     for feature in missing:
-        if path in ABOUT_BOTH or any(re.search(ASKS_FOR[feature], cell.source) for cell in cells):
+        is_asked = any(re.search(ASKS_FOR[feature], cell.source) for cell in cells)
+        if path in ABOUT_BOTH or (is_asked and not has_cpp):  # lesson 16 compiles only what its C++ has made
             assert f"{feature} does not work here" in notes
+    if has_cpp:
+        assert "Building C++ does not work here" in notes

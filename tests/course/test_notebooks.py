@@ -16,7 +16,7 @@ from labkit.course.syllabus import LESSONS
 from tests.course.running import is_folded
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
-NAME_A_DEVICE = {"table", "bar_table", "bars", "lines", "speedups"}
+NAME_A_DEVICE = {"table", "bar_table", "memory_bars", "bars", "lines", "speedups"}
 ONLY_WHEN_FOLDED = {"predict", "reveal", "conclude", "diagram", "new_figure", *NAME_A_DEVICE}
 
 pytestmark = pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.number)
@@ -132,4 +132,4 @@ def test_the_ids_under_which_guesses_are_stored_stay(lesson):
     stored = json.loads((FOLDER.parent / "tests/stored/da2b799/prediction-ids.json").read_text())
     asked = [call for cell in code_of(lesson) for call in calls(cell, "predict")]
     ids = {word.value.value for call in asked for word in call.keywords if word.arg == "id"}
-    assert ids >= set(stored[lesson.number])
+    assert ids >= set(stored.get(lesson.number, ()))

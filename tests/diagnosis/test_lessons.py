@@ -39,6 +39,8 @@ PHRASES = {
     "needless recomputation": "The price is a second forward pass",
     "optimizer loop": "foreach",
     "oversized temporary": "temporary",
+    "padding": "filled up with *padding*",
+    "prefix computed again": "key-value cache",
     "recompiling": "recompile",
     "repeated constant work": "The result is always the same",
     "slow data loading": "`__getitem__`",

@@ -14,7 +14,9 @@ _DRAWINGS: dict[str, Callable[[], Sketch]] = {}
 
 def drawing(draw: Callable[[], Sketch]) -> Callable[[], Sketch]:
     """Register a diagram under its function's name, with hyphens for underscores."""
-    _DRAWINGS[draw.__name__.replace("_", "-")] = draw
+    name = draw.__name__.replace("_", "-")
+    if _DRAWINGS.setdefault(name, draw) is not draw:
+        raise ValueError(f"Two diagrams are called {name!r}. Rename one.")
     return draw
 
 
