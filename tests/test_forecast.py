@@ -3,6 +3,7 @@
 import copy
 import functools
 import signal
+import sys
 
 import pytest
 import torch
@@ -161,6 +162,13 @@ def test_a_real_model_is_refused_and_left_as_it_was():
     with pytest.raises(CannotForecast, match="inside `build`"):
         forecast(lambda: trained(model, torch.randn(2, 4)))
     assert model.weight.grad is None and torch.equal(model.weight, before)
+
+
+def test_a_module_that_the_step_imports_keeps_real_tensors(tmp_path, monkeypatch):
+    (tmp_path / "colour_means.py").write_text("import torch\nMEAN = torch.full([300], 0.5)")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert forecast(lambda: lambda: __import__("colour_means").MEAN * 2).peak_bytes == 1200
+    assert sys.modules.pop("colour_means").MEAN.sum().item() == 150
 
 
 def test_an_interrupt_leaves_torch_as_it_was():

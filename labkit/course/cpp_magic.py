@@ -8,6 +8,7 @@ from labkit.course.optional import available
 from labkit.course.output import note
 from labkit.kernels.building import build, names_and_flags
 from labkit.machine import host
+from labkit.machine.cpp import compiler_command
 from labkit.units import listed
 
 
@@ -24,6 +25,10 @@ def register(ipython: Any) -> None:
             return ipython.user_ns.update(dict.fromkeys(names))
         kernels = build(line, "\n" + cell)  # the magic itself is the editor's line 1
         ipython.user_ns.update(kernels)
+        if "#pragma omp parallel" in cell and "-fopenmp" not in compiler_command():
+            note(
+                "This compiler has no OpenMP, so the kernel runs on one thread, whatever PyTorch has.", "warn"
+            )
         return note(f"Built {listed([f'`{kernel!r}`' for kernel in kernels.values()])}.", "good")
 
     ipython.register_magic_function(cpp, "cell", "cpp")

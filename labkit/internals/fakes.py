@@ -129,6 +129,11 @@ def _refuse_numpy(*_: Any, **__: Any) -> NoReturn:
     raise _needs_values("numpy")
 
 
+def _importing_plainly(load: Callable[..., Any]) -> Callable[..., Any]:
+    """A module stays imported, so a tensor that it makes meanwhile must be a real one."""
+    return plainly()(load)
+
+
 def _copy(t: Tensor, memo: dict[int, Any]) -> Tensor:
     """Torch's own `deepcopy` would also copy the mode that the tensor belongs to."""
     twin = t.detach().clone()
@@ -155,6 +160,9 @@ def fake_tensors(listener: Listener) -> Iterator[None]:
         stack.enter_context(replaced(torch.utils, "swap_tensors", mode.forgetting_first))
         stack.enter_context(replaced(mode.kind, "numpy", lambda _: _refuse_numpy))
         stack.enter_context(replaced(mode.kind, "__deepcopy__", lambda _: _copy))
+        stack.enter_context(
+            replaced(import_module("importlib._bootstrap"), "_find_and_load", _importing_plainly)
+        )
         stack.enter_context(mode.fake_mode)
         stack.enter_context(mode)
         yield

@@ -60,7 +60,7 @@ def _token_rate(answer: Any, judge: Judge) -> None:
             return choices[: right + 1]
     """,
     explanation="Every token that is kept is the model's own choice after the right text, so the answer is "
-    "the same as without guessing. Bad guesses cost some time, and never change a word.",
+    "the same as without guessing. Bad guesses cost some time, and apart from rounding they change no word.",
 )
 def _speculate(answer: Any, judge: Judge) -> None:
     choices = torch.randperm(1000)[:5].tolist()
@@ -85,3 +85,5 @@ def _speculate(answer: Any, judge: Judge) -> None:
             return
         words = f"`keep({guesses}, {choices})` gave {got}. {advice}"
         judge.require(criterion, got == choices[:count], words)
+    words = "With no guesses, `choices` holds just the next token. Keep it."
+    judge.require("There is no guess", answer([], choices[:1]) == choices[:1], words)

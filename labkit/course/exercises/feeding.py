@@ -73,7 +73,7 @@ def _buckets(answer: Any, judge: Judge) -> None:
     if not judge.require("Returns a list of lists", are_lists, "Each batch is a list of the texts' numbers."):
         return
     first, second = epochs
-    advice = "Return positions in `lengths`, and not the lengths. Keep the last batch even if it is short."
+    advice = "Return indices into `lengths`, and not the lengths. Keep the last batch even if it is short."
     if not judge.require("Has every text once", sorted(sum(first, [])) == [*range(len(lengths))], advice):
         return
     is_full = max(map(len, first)) <= size and len(first) == -(-len(lengths) // size)

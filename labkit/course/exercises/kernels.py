@@ -60,9 +60,9 @@ def _distance_to_the_roof(kernel: Kernel, w: Tensor, x: Tensor) -> str:
           }
         }
     """,
-    explanation="Each weight is used once, so the roof is the time to read the matrix, and tiles cannot "
-    "help. The compiler does not make vectors of this sum by itself, because adding in another order changes "
-    "the rounding. Lesson 17 runs a language model on this kernel.",
+    explanation="Each weight is used once, so the roof is the time to read the matrix, and no tile can save "
+    "a read. The compiler does not make vectors of this sum by itself, because adding in another order "
+    "changes the rounding. Lesson 17 builds on this kernel.",
     returns=False,
 )
 def _matvec(answer: Any, judge: Judge) -> None:

@@ -15,5 +15,6 @@ WRONG = {
         (RIGHT + "return guesses[:right]", "needs no guess"),
         (RIGHT + "return guesses[: right + 1]", "in place of the wrong one"),
         (RIGHT + "return choices[: min(right + 1, len(guesses))]", "comes free"),
+        (RIGHT + "return choices[: right + 1] if guesses else []", "With no guesses"),
     ],
 }
