@@ -37,7 +37,7 @@ def against_transformers(lesson: SimpleNamespace) -> None:
         "floor": lambda: [flat.sum() for _ in range(TOKENS)],
     }
     title = f"{TOKENS} tokens after a prompt of {prompt.shape[1]}, prefill included"
-    race = compare(variants, lossy=["int8"], floors=["floor"], budget_s=30, title=title, progress=False)
+    race = compare(variants, lossy=["int8"], floors=["floor"], budget_s=90, title=title, progress=False)
     print(f"{race}\nfloat32 against the floor: {race.speedup('float32', over='floor')}")
     (exact, exact_loss), (rounded, loss) = lesson.read_story(), lesson.read_story(**lesson.int8)
     agree = f"{(exact == rounded).float().mean():.1%} of {len(exact)} next tokens agree"

@@ -131,7 +131,14 @@ def _refuse_numpy(*_: Any, **__: Any) -> NoReturn:
 
 def _importing_plainly(load: Callable[..., Any]) -> Callable[..., Any]:
     """A module stays imported, so a tensor that it makes meanwhile must be a real one."""
-    return plainly()(load)
+    with private("forecast"):
+        without_modes = torch._C._DisableTorchDispatch  # `plainly` would itself import a module
+
+    def load_plainly(*args: Any) -> Any:
+        with without_modes():
+            return load(*args)
+
+    return load_plainly
 
 
 def _copy(t: Tensor, memo: dict[int, Any]) -> Tensor:
