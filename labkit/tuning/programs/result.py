@@ -82,7 +82,7 @@ class ProgramTrial:
         "timed", "other random numbers", "differs", "not checked", "not repaid", "failed", "skipped"
     ]
     reason: str = ""
-    gain: float | None = None  # over the program with the edits `on_top_of`, from one or two runs of each
+    gain: float | None = None  # over the program with the edits `on_top_of`, from a few runs of each
     on_top_of: tuple[str, ...] = ()
 
     @property
@@ -93,8 +93,7 @@ class ProgramTrial:
     def outcome(self) -> str:
         gain = f"about {format_ratio(self.gain or 1)}"
         if self.status == "other random numbers":
-            choose = " Such an edit needs `--other-randomness`." * ((self.gain or 1) > 1.04)
-            return f"{gain}, and it changes the random numbers: {self.reason}.{choose}"
+            return f"{gain}, and it changes the random numbers: {self.reason}."
         return f"{gain}." if self.status == "timed" else f"{self.status}: {self.reason}."
 
 

@@ -145,7 +145,9 @@ class Search:
         )
         if not is_allowed:
             gain = self._seconds(self.best) / self._seconds(choice)
-            return replace(trial, gain=gain) if trial.status == "other random numbers" else trial
+            advice = ". Such an edit needs `--other-randomness`" * (gain > WORTH_A_HUNK)
+            is_timed = trial.status == "other random numbers"
+            return replace(trial, gain=gain, reason=trial.reason + advice) if is_timed else trial
         gain, saved_bytes = self._gain(choice, trial.name), self._saved_bytes(group, choice)
         if gain < (HOPELESS if saved_bytes else WORTH_A_HUNK):
             self._left_out[group] = gain, self._seconds(self.best)
