@@ -70,11 +70,13 @@ class Kernel:
         # This runs for each layer of a model, so all that the checks depend on goes into one key.
         values, key = list(args), [self._folder.name, self.__name__, threads := torch.get_num_threads()]
         for n, arg in enumerate(args):
-            if isinstance(arg, Tensor):
+            if isinstance(arg, int):
+                facts: Any = arg
+            elif isinstance(arg, Tensor):
                 values[n] = at = arg.data_ptr()
-                facts: Any = arg.dtype, arg.numel(), arg.is_cpu, arg.is_contiguous(), at % child.LINE
+                facts = arg.dtype, arg.numel(), arg.is_cpu, arg.is_contiguous(), at % child.LINE
             else:
-                facts = arg if isinstance(arg, int) else type(arg)
+                facts = type(arg)
             key.append(facts)
         if tuple(key) not in _TRIED:
             self._check(args)

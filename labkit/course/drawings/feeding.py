@@ -18,7 +18,7 @@ def loading_ahead() -> Sketch:
         sketch.box(270 + 264 * n, 34, 92, 36, f"train {n + 1}", tone="info")
     sketch.text(4, 116, "Two workers, with a core each", anchor="start", bold=True)
     for worker in range(2):
-        sketch.text(4, 154 + 44 * worker, f"worker {worker}", anchor="start")
+        sketch.text(4, 154 + 44 * worker, f"worker {worker + 1}", anchor="start")
         sketch.cells(100, 136 + 44 * worker, [f"load {n + worker}" for n in (1, 3, 5, 7)], "warn", (170, 36))
     sketch.text(4, 260, "the loop", anchor="start")
     sketch.box(100, 242, 168, 36, "wait", dashed=True)
