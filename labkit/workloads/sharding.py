@@ -12,11 +12,11 @@ from torch import Tensor
 
 from labkit.memory import Footprint, footprint
 from labkit.timing import scaled
-from labkit.timing.statistics import Speedup, paired_speedup
+from labkit.timing.statistics import FEWEST_ROUNDS, Speedup, paired_speedup
 from labkit.workloads.ranks import run_ranks
 
 Build = Callable[[], Callable[[], Tensor]]
-ROUNDS, FEWEST_ROUNDS = 15, 6
+ROUNDS = 15
 
 
 class OnTwoRanks(NamedTuple):

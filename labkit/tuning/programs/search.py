@@ -140,14 +140,12 @@ class Search:
         replaced = [kept for kept in self.kept if any(clash(a, b) for a in kept for b in group)]
         choice = self._together([*(kept for kept in self.kept if kept not in replaced), group])
         trial = self._check(group, choice, trial)
-        is_allowed = trial.status == "timed" or (
-            trial.status == "other random numbers" and self._other_randomness
-        )
-        if not is_allowed:
+        if trial.status == "other random numbers" and not self._other_randomness:
             gain = self._seconds(self.best) / self._seconds(choice)
             advice = ". Such an edit needs `--other-randomness`" * (gain > WORTH_A_HUNK)
-            is_timed = trial.status == "other random numbers"
-            return replace(trial, gain=gain, reason=trial.reason + advice) if is_timed else trial
+            return replace(trial, gain=gain, reason=trial.reason + advice)
+        if trial.status not in ("timed", "other random numbers"):
+            return trial
         gain, saved_bytes = self._gain(choice, trial.name), self._saved_bytes(group, choice)
         if gain < (HOPELESS if saved_bytes else WORTH_A_HUNK):
             self._left_out[group] = gain, self._seconds(self.best)
